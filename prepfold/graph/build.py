@@ -1,0 +1,164 @@
+"""Drafting new nodes at the model's own opset, and putting drafts into a graph."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from prepfold.errors import Refusal
+from prepfold.graph.ir import Array, Graph, Node, Shape, tensor_type
+from prepfold.graph.parameters import as_input, input_parameters
+from prepfold.graph.shapes import output_types
+
+Operand = str | Array
+END = np.iinfo(np.int32).max
+"""The end of a Slice that runs to the end of its axis."""
+
+
+class Builder:
+    """Collects nodes without touching the graph, so a draft can be priced and thrown away.
+
+    New names start with `prefix`. One pass gives each of its builders another.
+    """
+
+    def __init__(self, graph: Graph, prefix: str) -> None:
+        self.base, self.prefix = graph, prefix
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Array] = {}
+        self.types: dict[str, onnx.TypeProto] = {}
+        self.aliases: dict[str, str] = {}
+        self._names: set[str] = set()
+        self.graph = replace(
+            graph,
+            constants=ChainMap(self.constants, graph.constants),  # type: ignore[arg-type]
+            types=ChainMap(self.types, graph.types),  # type: ignore[arg-type]
+        )
+        """Answers for the shapes and values of old and new tensors alike."""
+
+    def fresh(self, hint: str) -> str:
+        names = (f"{self.prefix}/{hint}{f'_{n}' if n else ''}" for n in count())
+        name = next(name for name in names if name not in self._names and not self.base.has_name(name))
+        self._names.add(name)
+        return name
+
+    def declare(self, hint: str, dtype: npt.DTypeLike, shape: Shape) -> str:
+        """A tensor that no node computes."""
+        name = self.fresh(hint)
+        self.types[name] = tensor_type(dtype, shape)
+        return name
+
+    def shape(self, name: str) -> Shape:
+        if (shape := self.graph.shape(name)) is None:
+            raise Refusal(f"the shape of {name!r} is unknown")
+        return shape
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        if (dtype := self.graph.dtype(name)) is None:
+            raise Refusal(f"the type of {name!r} is unknown")
+        return dtype
+
+    def like(self, name: str, values: npt.ArrayLike) -> Array:
+        """`values` in the element type of a tensor."""
+        return np.asarray(values).astype(self.dtype(name))
+
+    def operand(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        name = self.fresh("constant")
+        self.constants[name] = np.asarray(operand, order="C")
+        return name
+
+    def add(self, node: Node) -> str:
+        self.nodes.append(node)
+        self.types.update(output_types(self.graph, node))
+        return node.output
+
+    def op(self, op: str, *operands: Operand, outputs: Sequence[str] = (), **params: Any) -> str:
+        """Add a standard op. Each parameter becomes an attribute or an input, as the opset has it."""
+        params = {key: value for key, value in params.items() if value is not None}
+        inputs = [self.operand(operand) for operand in operands]
+        for key in input_parameters(op, self.graph.opset)[len(inputs) - 1 :]:
+            given = key in params
+            inputs.append(self.operand(as_input(key, params.pop(key), self.graph.dtype(inputs[0]))) if given else "")
+        while not inputs[-1]:
+            inputs.pop()
+        name = self.fresh(op)
+        return self.add(Node(op, tuple(inputs), tuple(outputs) or (name,), params, name))
+
+    def copy(self, node: Node, *operands: Operand, **attrs: Any) -> str:
+        """Add `node` again, with other leading inputs and a new output. An attribute of None is dropped."""
+        inputs = (*map(self.operand, operands), *node.inputs[len(operands) :])
+        merged = {key: value for key, value in {**node.attrs, **attrs}.items() if value is not None}
+        output = self.fresh(node.op)
+        name = output if any(other.name == node.name for other in self.nodes) else node.name
+        return self.add(replace(node, inputs=inputs, outputs=(output,), attrs=merged, name=name))
+
+    def bind(self, result: str, name: str) -> None:
+        """Make `result` the value of the graph's tensor `name`."""
+        if result in self._names and any(result in node.outputs for node in self.nodes):
+            self.nodes[:] = [renamed(node, {result: name}, outputs=True) for node in self.nodes]
+            if self.base.shape(name) is None and result in self.types:
+                self.types[name] = self.types[result]
+        else:
+            self.alias(result, name)
+
+    def alias(self, result: str, name: str) -> None:
+        """Have those who read the graph's tensor `name` read `result`."""
+        self.aliases[name] = result
+        self.op("Identity", result, outputs=[name])  # Survives only as an output of the graph.
+
+    def cast(self, x: str, dtype: npt.DTypeLike) -> str:
+        if self.dtype(x) == dtype:
+            return x
+        return self.op("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def transpose(self, x: str, perm: Sequence[int]) -> str:
+        return x if list(perm) == sorted(perm) else self.op("Transpose", x, perm=list(perm))
+
+    def reshape(self, x: str, shape: Sequence[int]) -> str:
+        return self.op("Reshape", x, np.array(shape, np.int64))
+
+    def concat(self, parts: Sequence[Operand], axis: int) -> str:
+        return self.operand(parts[0]) if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def slice(self, x: str, ranges: Mapping[int, range]) -> str:
+        """Keep `ranges[axis]` of each axis."""
+        steps = [each.step for each in ranges.values()]
+        strided = set(steps) != {1}
+        if strided and self.graph.opset < 10:
+            raise Refusal("Slice has no steps before opset 10")
+        starts, ends = [each.start for each in ranges.values()], [each.stop for each in ranges.values()]
+        return self.op("Slice", x, starts=starts, ends=ends, axes=list(ranges), steps=steps if strided else None)
+
+
+def apply_edits(graph: Graph, edits: Mapping[Node, Builder]) -> Graph:
+    """Put each builder's nodes in the place of the node that it replaces."""
+    body = graph.body.substituted(lambda node: edits[node].nodes if node in edits else [node])
+    return absorb(replace(graph, body=body), edits.values())
+
+
+def absorb(graph: Graph, builders: Iterable[Builder]) -> Graph:
+    """Take over the constants, types and aliases of builders whose nodes are already in the body."""
+    constants, types = dict(graph.constants), dict(graph.types)
+    aliases: dict[str, str] = {}
+    for builder in builders:
+        constants.update(builder.constants)
+        types.update({name: known for name, known in builder.types.items() if name not in graph.outputs})
+        aliases.update({name: aliases.get(source, source) for name, source in builder.aliases.items()})
+    body = graph.body.substituted(lambda node: [renamed(node, aliases)]) if aliases else graph.body
+    return replace(graph, constants=constants, types=types).with_body(body)
+
+
+def renamed(node: Node, names: Mapping[str, str], outputs: bool = False) -> Node:
+    if not any(name in names for name in (*node.inputs, *(node.outputs if outputs else ()))):
+        return node
+    return replace(
+        node,
+        inputs=tuple(names.get(name, name) for name in node.inputs),
+        outputs=tuple(names.get(name, name) for name in node.outputs) if outputs else node.outputs,
+    )

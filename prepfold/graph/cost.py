@@ -1,0 +1,45 @@
+"""What a node moves and computes: a yardstick for choosing between equal graphs, not a prediction of time."""
+
+from math import prod
+
+from prepfold.graph.ir import Graph, Node
+from prepfold.results import Cost
+
+_ASSUMED_LENGTH = 128
+"""For dynamic lengths other than the batch."""
+
+
+def lengths(graph: Graph, name: str) -> list[int]:
+    shape = graph.shape(name) or ()
+    return [dim if isinstance(dim, int) else _ASSUMED_LENGTH if axis else 1 for axis, dim in enumerate(shape)]
+
+
+def elements(graph: Graph, name: str, lanes: int = 1) -> int:
+    """NPUs store feature maps in blocks of `lanes` channels, so a thin one moves its padding too."""
+    dims = lengths(graph, name)
+    if len(dims) == 4 and name not in graph.constants:
+        dims[1] = -(-dims[1] // lanes) * lanes
+    return prod(dims)
+
+
+def node_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
+    moved = sum(elements(graph, name, lanes) for name in {*node.inputs, *node.outputs} if name)
+    if node.op == "Slice":  # It reads only what it writes.
+        moved = 2 * elements(graph, node.output, lanes)
+    return Cost(traffic_bytes=moved * element_bytes, multiply_adds=_multiply_adds(graph, node))
+
+
+def _multiply_adds(graph: Graph, node: Node) -> int:
+    outputs = elements(graph, node.output)
+    match node.op:
+        case "Conv":
+            return outputs * prod(lengths(graph, node.inputs[1])[1:])
+        case "ConvTranspose":
+            return elements(graph, node.inputs[0]) * prod(lengths(graph, node.inputs[1])[1:])
+        case "MatMul":
+            return outputs * prod(lengths(graph, node.inputs[0])[-1:])
+        case "AveragePool":
+            return outputs * int(prod(node.attrs["kernel_shape"]))
+        case "Resize" | "Upsample":
+            return outputs * {"linear": 4, "cubic": 16}.get(node.attrs.get("mode", ""), 0)
+    return outputs if node.op in ("Add", "Sub", "Mul", "Div") else 0

@@ -1,0 +1,235 @@
+"""The graph that passes read: immutable, with tensors referred to by name.
+
+Two rules keep everything else small. A name is unique across the model, subgraphs included.
+And a name keeps its meaning: a rewrite that changes a tensor's value gives it a new name.
+So rewrites commute, undoing one is keeping the old graph, and any two versions of a model
+can be compared at the names that they share.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+Array = npt.NDArray[Any]
+Dim = int | str
+"""A length, or the symbol of one that is known only at run time."""
+Shape = tuple[Dim, ...]
+
+UNNAMED = "?"
+"""Starts the symbols that stand for lengths with no name in the model."""
+
+
+def is_static(shape: Iterable[Dim] | None) -> bool:
+    return shape is not None and all(isinstance(dim, int) for dim in shape)
+
+
+def tensor_type(dtype: npt.DTypeLike, shape: Sequence[Dim] | None) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+    domain: str = ""
+    extras: bytes = b""
+    """The doc string, metadata and whatever else prepfold only carries along, as a serialized NodeProto."""
+
+    @property
+    def label(self) -> str:
+        """What reports call the node: many exporters leave names empty."""
+        return self.name or self.output
+
+    @property
+    def output(self) -> str:
+        return next(filter(None, self.outputs), "")
+
+    @property
+    def kind(self) -> str:
+        """The op, qualified so that a custom op is never taken for the standard one of the same name."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    def input(self, position: int) -> str:
+        """The name of an input, or "" if it is omitted."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    @cached_property
+    def blocks(self) -> dict[str, Block]:
+        return {key: value for key, value in self.attrs.items() if isinstance(value, Block)}
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """Every tensor that the node or its subgraphs need."""
+        inner = (name for block in self.blocks.values() for node in block.nodes for name in node.reads)
+        return tuple(filter(None, (*self.inputs, *inner)))
+
+    def with_blocks(self, change: Callable[[Block], Block]) -> Node:
+        changed = {key: change(block) for key, block in self.blocks.items()}
+        return self if changed == self.blocks else replace(self, attrs={**self.attrs, **changed})
+
+
+@dataclass(frozen=True)
+class Block:
+    """Nodes in execution order: the main graph, a branch of an If or the body of a Loop."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    name: str = "graph"
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            for block in node.blocks.values():
+                yield from block.walk()
+            yield node
+
+    def substituted(self, change: Callable[[Node], Iterable[Node]]) -> Block:
+        """Put `change(node)` in each node's place, at any depth."""
+        nodes = (
+            new.with_blocks(lambda block: block.substituted(change)) for node in self.nodes for new in change(node)
+        )
+        return replace(self, nodes=tuple(nodes))
+
+    def pruned(self) -> Block:
+        """Drop the nodes that no output depends on."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                kept.append(node.with_blocks(Block.pruned))
+                needed.update(kept[-1].reads)
+        return replace(self, nodes=tuple(reversed(kept)))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    body: Block
+    constants: Mapping[str, Array | onnx.TensorProto]
+    """Element types that NumPy lacks stay TensorProtos, which no pass looks into."""
+    types: Mapping[str, onnx.TypeProto]
+    header: onnx.ModelProto
+    """The model without its nodes and weights: opsets, metadata, functions, declared types."""
+    derived: Mapping[str, Array] = field(default_factory=dict)
+    """Values that inference worked out for tensors that nodes still compute."""
+    fixed: AbstractSet[str] = frozenset()
+    """Tensors that no input affects but that are not worked out, such as dequantized weights."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.body.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.body.outputs
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """All nodes in execution order, those of subgraphs included."""
+        return tuple(self.body.walk())
+
+    @cached_property
+    def opsets(self) -> dict[str, int]:
+        return {entry.domain: entry.version for entry in self.header.opset_import}
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
+
+    @cached_property
+    def consumers(self) -> Mapping[str, list[Node]]:
+        found = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                found[name].append(node)
+        return found
+
+    @cached_property
+    def results(self) -> set[str]:
+        """The outputs of the model and of its subgraphs."""
+        blocks = [self.body, *(block for node in self.nodes for block in node.blocks.values())]
+        return {name for block in blocks for name in block.outputs}
+
+    def has_name(self, name: str) -> bool:
+        return name in self.types or name in self.constants or name in self.producers
+
+    def sole_consumer(self, name: str) -> Node | None:
+        """The one node that needs this tensor, if nothing else does."""
+        users = self.consumers[name]
+        return users[0] if len(users) == 1 and name not in self.results else None
+
+    def made_by(self, name: str, *kinds: str) -> Node | None:
+        node = self.producers.get(name)
+        return node if node and node.kind in kinds else None
+
+    def is_constant(self, name: str) -> bool:
+        return name in self.constants or name in self.derived or name in self.fixed
+
+    def value(self, name: str) -> Array | None:
+        value = self.constants.get(name, self.derived.get(name))
+        return value if isinstance(value, np.ndarray) else None
+
+    def type(self, name: str) -> onnx.TypeProto | None:
+        value = self.constants.get(name)
+        if isinstance(value, np.ndarray):
+            return tensor_type(value.dtype, value.shape)
+        if value is not None:
+            return onnx.helper.make_tensor_type_proto(value.data_type, value.dims)
+        return self.types.get(name)
+
+    def shape(self, name: str) -> Shape | None:
+        if (value := self.value(name)) is not None:
+            return value.shape
+        known = self.type(name)
+        if known is None or not known.tensor_type.HasField("shape"):
+            return None
+        return tuple(
+            dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{UNNAMED}{name}.{axis}"
+            for axis, dim in enumerate(known.tensor_type.shape.dim)
+        )
+
+    def dtype(self, name: str) -> np.dtype[Any] | None:
+        if (value := self.value(name)) is not None:
+            return value.dtype
+        known = self.type(name)
+        if known is None or not known.tensor_type.elem_type:
+            return None
+        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(known.tensor_type.elem_type))
+
+    def is_float(self, name: str) -> bool:
+        dtype = self.dtype(name)
+        return dtype is not None and dtype.kind == "f"
+
+    def with_body(self, body: Block) -> Graph:
+        """The graph around another body, less the nodes and constants that this leaves unused."""
+        body = body.pruned()
+        used = {name for node in body.nodes for name in node.reads}
+        return replace(self, body=body, constants={k: v for k, v in self.constants.items() if k in used})
+
+    def with_header(self, edit: Callable[[onnx.ModelProto], object]) -> Graph:
+        header = onnx.ModelProto()
+        header.CopyFrom(self.header)
+        edit(header)
+        return replace(self, header=header)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {entry.key: entry.value for entry in self.header.metadata_props}
+
+    def with_metadata(self, key: str, value: str) -> Graph:
+        entries = {**self.metadata, key: value}
+        return self.with_header(lambda header: onnx.helper.set_model_props(header, entries))

@@ -1,0 +1,139 @@
+"""What the commands return. Field names are the JSON keys."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import onnx
+
+    from prepfold.graph import Graph
+
+
+class Result:
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return dict(_plain(self))
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_")}
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Result):
+    """A comparison of two models. Errors are fractions of a tensor's largest magnitude."""
+
+    passed: bool
+    max_error: float
+    """Over the outputs and the tensors where the models rejoin."""
+    output_error: float | None
+    tolerance: float | None
+    """None for an approximate rewrite, whose error is only measured."""
+    cosine: float
+    """The lowest over the outputs. It never decides."""
+    tensor: str | None
+    """The first tensor that is off or, if none is, the one with the largest error."""
+    tensors: int
+    probes: tuple[str, ...]
+    problem: str | None
+    unverified: tuple[str, ...]
+    sensitive: tuple[str, ...]
+    """Tensors left out of the errors, because rounding alone moves them as much in the original."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """An estimate for choosing between rewrites, not a measurement."""
+
+    traffic_bytes: int = 0
+    multiply_adds: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    node: str
+    summary: str
+    exact: bool = True
+    cost_before: Cost | None = None
+    cost_after: Cost | None = None
+    caveats: tuple[str, ...] = ()
+    """What the new nodes lean on that the vendor does not document."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skipped:
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassReport:
+    name: str
+    changes: tuple[Change, ...]
+    skipped: tuple[Skipped, ...]
+    check: Check | None
+    """None if the pass changed nothing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where one step of one input's preprocessing went."""
+
+    input: str
+    step: str
+    what: str
+    where: str
+    """`weights`, `nodes`, `vendor`, or `nowhere` if the step cancels against one in the model."""
+    detail: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    node: str
+    op_type: str
+    status: str
+    """`unsupported`, `wrong`, `cpu` or `unknown`."""
+    reason: str
+    source: str
+    evidence: str
+    """`measured`, `documented`, `reported` or `unknown`."""
+    rule: str
+    fixable: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit(Result):
+    target: str
+    precision: str
+    passed: bool
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion(Result):
+    output: str | None
+    target: str | None
+    passes: tuple[PassReport, ...]
+    placements: tuple[Placement, ...]
+    inputs: dict[str, str]
+    """The type and shape of each of the converted model's inputs."""
+    findings: tuple[Finding, ...]
+    """What the target still objects to."""
+    warnings: tuple[str, ...]
+    _graph: Graph = field(repr=False, compare=False)
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        from prepfold.graph.proto import to_proto
+
+        return to_proto(self._graph)

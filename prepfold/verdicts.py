@@ -1,0 +1,54 @@
+"""A target's answers: may this node run there, and what would a draft cost?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from prepfold.results import Cost
+
+STATUSES = ("ok", "undocumented", "unknown", "cpu", "wrong", "unsupported")
+"""From best to worst. `undocumented` was seen to work: no finding, but rewrites avoid leaning on it."""
+ILLEGAL = ("cpu", "wrong", "unsupported")
+EVIDENCE = ("measured", "documented", "reported", "unknown")
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    title: str
+    url: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.title} ({self.url})" if self.url else self.title
+
+
+@dataclass(frozen=True)
+class Verdict:
+    rule: str
+    status: str
+    reason: str
+    source: Source
+
+
+@dataclass(frozen=True)
+class Price:
+    cost: Cost = field(default_factory=Cost)
+    score: float = 0.0
+    """Traffic and arithmetic on one scale, raised for nodes that are in doubt."""
+    objections: tuple[Verdict, ...] = ()
+
+    @property
+    def legal(self) -> bool:
+        return not any(verdict.status in ILLEGAL for verdict in self.objections)
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """The lower the better."""
+        return not self.legal, self.score
+
+    def __add__(self, other: Price) -> Price:
+        cost = Cost(
+            traffic_bytes=self.cost.traffic_bytes + other.cost.traffic_bytes,
+            multiply_adds=self.cost.multiply_adds + other.cost.multiply_adds,
+        )
+        return Price(cost, self.score + other.score, self.objections + other.objections)
