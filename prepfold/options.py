@@ -1,0 +1,158 @@
+"""One vocabulary for flags, recipe keys and keyword arguments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+
+from prepfold import values
+from prepfold.errors import InputError, unknown_name
+from prepfold.files import PathLike, read_toml
+from prepfold.preprocess.description import CHANNELS, LAYOUTS, MODEL_COLORS, SOURCE_DTYPES
+from prepfold.preprocess.resolve import PRESETS
+
+RECIPE_FORMAT = 1
+
+Numbers = float | str | Sequence[float]
+
+
+class Preprocessing(TypedDict, total=False):
+    """How one input was trained and what it will be fed. Each key is the flag of the same name."""
+
+    model_color: str
+    model_layout: str
+    divisor: float | str
+    mean: Numbers
+    std: Numbers
+    preset: str
+    source_format: str
+    source_layout: str
+    source_dtype: str
+    source_quant: str | tuple[float, int]
+
+
+class Options(Preprocessing, total=False):
+    """What every command accepts. Keys given here override those of `recipe`."""
+
+    recipe: PathLike
+    input: str | Sequence[str]
+    inputs: Mapping[str, Preprocessing]
+    input_shape: str | Sequence[int] | Sequence[str] | Mapping[str, Sequence[int]]
+    target: PathLike
+    precision: str
+    preprocess: str
+    border: str
+    allow_approximate: bool
+
+
+PER_INPUT: dict[str, values.Parser] = {
+    "model_color": values.choice(MODEL_COLORS),
+    "model_layout": values.choice(LAYOUTS),
+    "divisor": values.divisor,
+    "mean": values.numbers,
+    "std": values.divisors,
+    "preset": values.choice(PRESETS),
+    "source_format": values.choice(CHANNELS),
+    "source_layout": values.choice(LAYOUTS),
+    "source_dtype": values.choice(SOURCE_DTYPES),
+    "source_quant": values.quantization,
+}
+GENERAL: dict[str, values.Parser] = {
+    "input": values.names,
+    "input_shape": values.shapes,
+    "target": lambda flag, value: str(value),
+    "precision": values.choice(("int8", "fp16")),
+    "preprocess": values.choice(("auto", "fold", "insert", "vendor")),
+    "border": values.choice(("auto", "map", "pad", "add")),
+    "allow_approximate": values.switch,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """Options, parsed and merged, but not yet held against a model."""
+
+    descriptions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By input name; "" stands for the model's only image."""
+    input: tuple[str, ...] = ()
+    input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    target: str | None = None
+    precision: str | None = None
+    preprocess: str = "auto"
+    border: str = "auto"
+    allow_approximate: bool = False
+
+
+def read_options(options: Mapping[str, Any]) -> Request:
+    given = {key: value for key, value in options.items() if value is not None}
+    recipe = _read_recipe(Path(given.pop("recipe"))) if "recipe" in given else _Layer()
+    flags = _Layer.of(given)
+    general = {**recipe.general, **flags.general}
+    general["input_shape"] = {**recipe.general.get("input_shape", {}), **flags.general.get("input_shape", {})}
+    named = [*recipe.tables, *flags.tables, *general.get("input", ())]
+    merged = {name: _override(recipe.about(name), flags.about(name)) for name in named or [""]}
+    return Request({name: said for name, said in merged.items() if said}, **general)
+
+
+@dataclass
+class _Layer:
+    """What one source says: the recipe, or the flags."""
+
+    general: dict[str, Any] = field(default_factory=dict)
+    shared: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(entries: Mapping[str, Any]) -> "_Layer":
+        entries = {_spelt(key): value for key, value in entries.items()}
+        tables = entries.pop("inputs", {})
+        if not isinstance(tables, Mapping) or not all(isinstance(t, Mapping) for t in tables.values()):
+            raise InputError('`inputs` holds one table for each input: write [inputs."NAME"], with the quotes.')
+        parsed = _parse(entries, PER_INPUT | GENERAL)
+        layer = _Layer({key: parsed.pop(key) for key in GENERAL if key in parsed}, parsed)
+        for name, table in tables.items():
+            layer.tables[name] = _parse(table, PER_INPUT | {"input_shape": values.lengths})
+            if "input_shape" in layer.tables[name]:
+                layer.general.setdefault("input_shape", {})[name] = layer.tables[name].pop("input_shape")
+        return layer
+
+    def about(self, name: str) -> dict[str, Any]:
+        meant = name in self.general.get("input", (name,))
+        return _override(self.shared if meant else {}, self.tables.get(name, {}))
+
+
+def _read_recipe(path: Path) -> _Layer:
+    entries = read_toml(path)
+    try:
+        if entries.pop("format", RECIPE_FORMAT) != RECIPE_FORMAT:
+            raise InputError(f"This prepfold reads recipes of format {RECIPE_FORMAT}. Upgrade prepfold.")
+        for key, table in list(entries.items()):
+            # [NAME] and [input.NAME] are what people try first.
+            if isinstance(table, dict) and _spelt(key) not in ("inputs", "input_shape"):
+                nested = _spelt(key) == "input" and all(isinstance(each, dict) for each in table.values())
+                entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
+                del entries[key]
+        layer = _Layer.of(entries)
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
+    if layer.general.get("target", "").endswith(".toml"):
+        layer.general["target"] = str(path.parent / layer.general["target"])
+    return layer
+
+
+def _parse(entries: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> dict[str, Any]:
+    parsed = {}
+    for key, value in entries.items():
+        if _spelt(key) not in parsers:
+            raise unknown_name("key", key, (known.replace("_", "-") for known in parsers))
+        parsed[_spelt(key)] = parsers[_spelt(key)](f"--{_spelt(key).replace('_', '-')}", value)
+    return parsed
+
+
+def _spelt(key: str) -> str:
+    return key.lower().lstrip("-").replace("-", "_")
+
+
+def _override(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    replaced = ("divisor", "mean", "std") if "preset" in over else ()
+    return {**{key: value for key, value in under.items() if key not in replaced}, **over}

@@ -1,0 +1,1 @@
+"""The description of preprocessing, and what every frame must become."""

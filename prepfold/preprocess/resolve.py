@@ -1,0 +1,115 @@
+"""Completing what the user said about an input with what the model shows, and refusing what cannot be meant."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from prepfold.errors import InputError
+from prepfold.preprocess.description import CHANNELS, Description
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Mean and std are in RGB order, and follow the channels if the model is BGR.
+    "imagenet": {"divisor": 255.0, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+    "clip": {
+        "divisor": 255.0,
+        "mean": (0.48145466, 0.4578275, 0.40821073),
+        "std": (0.26862954, 0.26130258, 0.27577711),
+    },
+    "caffe": {"model_color": "bgr", "divisor": 1.0, "mean": (123.68, 116.779, 103.939)},
+    "unit": {"divisor": 255.0},
+    "symmetric": {"divisor": 255.0, "mean": (0.5,), "std": (0.5,)},
+}
+
+
+def image_layouts(shape: Sequence[int | str] | None) -> list[str]:
+    """The layouts in which a tensor could be an image, the likelier first."""
+    if shape is None or len(shape) != 4:
+        return []
+    return [layout for channels in (3, 1) for layout, axis in (("nchw", 1), ("nhwc", 3)) if shape[axis] == channels]
+
+
+def describe(given: Mapping[str, Any], name: str, shape: Sequence[int | str] | None, dtype: str) -> Description:
+    layouts = image_layouts(shape)
+    layout = given.get("model_layout", layouts[0] if layouts else None)
+    if shape is None or layout not in layouts:
+        raise InputError(
+            f"Input {name!r} has shape {list(shape or ())}, not that of an {(layout or 'NCHW or NHWC').upper()} "
+            "image with 1 or 3 channels. Name the image with --input, or pin its shape with --input-shape."
+        )
+    channels = int(shape[layout.index("c")])
+    given = _with_preset(given)
+    color = given.get("model_color", "rgb" if channels == 3 else "gray")
+    if len(CHANNELS[color]) != channels:
+        raise InputError(
+            f"--model-color {color} does not fit input {name!r}, which has {channels} channel(s). "
+            "Use --source-format for what the application feeds."
+        )
+    description = Description(
+        model_color=color,
+        model_layout=layout,
+        model_dtype=dtype,
+        divisor=given.get("divisor", 1.0),
+        mean=_per_channel("mean", given.get("mean", (0.0,)), name, channels),
+        std=_per_channel("std", given.get("std", (1.0,)), name, channels),
+        source_format=given.get("source_format", color),
+        source_layout=given.get("source_layout", layout),
+        source_dtype=given.get("source_dtype", dtype),
+        source_quant=given.get("source_quant"),
+    )
+    _check_types(description, name)
+    if "divisor" not in given:
+        _check_range(description)
+    return description
+
+
+def doubts(description: Description) -> list[str]:
+    """Values that are possible, but more often a slip."""
+    d, found = description, []
+    if d.divisor >= 127 and max(*d.mean, *d.std) > 16:
+        found.append(f"--mean and --std look like 0..255 values, yet --divisor is {d.divisor:g}: drop one scaling")
+    if d.divisor == 1 and max(d.mean) > 16 and max(d.std) < 0.1:
+        found.append("--std divides, but these values look like multipliers: give their reciprocals")
+    return found
+
+
+def _with_preset(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    preset = PRESETS.get(given.get("preset", ""), {})
+    if {**preset, **given}.get("model_color") == "bgr":
+        preset = {key: value[::-1] if key in ("mean", "std") else value for key, value in preset.items()}
+    return {**preset, **given}
+
+
+def _per_channel(key: str, values: tuple[float, ...], name: str, channels: int) -> tuple[float, ...]:
+    if len(values) not in (1, channels):
+        counts = "one value" if channels == 1 else f"one value or {channels}"
+        raise InputError(
+            f"--{key} has {len(values)} values, but input {name!r} has {channels} channel(s). "
+            f"Give {counts}, with a point as the decimal mark."
+        )
+    return values * (channels // len(values))
+
+
+def _check_range(d: Description) -> None:
+    pixels_are_small = d.source_quant is not None and d.source_quant[0] * 255 <= 2
+    if d.normalizes and max(map(abs, (*d.mean, *d.std))) <= 1 and not pixels_are_small:
+        raise InputError(
+            "--mean and --std look like values for pixels in 0..1, but pixels are 0..255 and there is no --divisor. "
+            "Add --divisor 255 (as torchvision's ToTensor does), or --divisor 1 if you mean them as they are."
+        )
+
+
+def _check_types(d: Description, name: str) -> None:
+    if d.source_quant:
+        low = {"uint8": 0, "int8": -128}.get(d.source_dtype)
+        if low is None:
+            raise InputError("--source-quant describes integers. Add --source-dtype uint8 or --source-dtype int8.")
+        if not low <= d.source_quant[1] <= low + 255:
+            raise InputError(
+                f"The zero point {d.source_quant[1]} of --source-quant does not fit {d.source_dtype}. "
+                "Give SCALE,ZERO_POINT in that order, and check --source-dtype."
+            )
+    makes_fractions = d.normalizes or d.source_quant or d.model_color == "gray" != d.source_format
+    if not d.model_dtype.startswith("float") and makes_fractions:
+        raise InputError(
+            f"Input {name!r} takes {d.model_dtype} pixels, so the model normalizes them itself and cannot be fed "
+            "fractions. Drop --divisor, --mean, --std, --preset, --source-quant and any conversion to gray."
+        )

@@ -1,0 +1,97 @@
+"""Option values as people type them: as text on a command line, or as TOML or Python values."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from prepfold.errors import InputError, unknown_name
+
+Parser = Callable[[str, Any], Any]
+"""Takes the flag's name, for messages, and the value."""
+
+_FLOAT32_MAX = 3.4e38
+
+
+def numbers(flag: str, value: Any) -> tuple[float, ...]:
+    """`1,2,3`, `[1, 2, 3]`, `1 2 3`, `1/255`, a number or a sequence of them."""
+    text = " ".join(map(str, value)) if isinstance(value, Iterable) and not isinstance(value, str) else str(value)
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    words = re.findall(r"[^\s,;\[\](){}]+", re.sub(r"\s*/\s*", "/", text))
+    try:
+        found = tuple(_quotient(word) for word in words)
+    except (ValueError, ZeroDivisionError):
+        found = ()
+    if not found or not all(abs(number) < _FLOAT32_MAX for number in found):
+        raise InputError(f"{flag} needs finite numbers, such as 0.5 or 104,117,123; it got {text!r}.")
+    return found
+
+
+def _quotient(word: str) -> float:
+    above, _, below = word.partition("/")
+    return float(above) / float(below or 1)
+
+
+def divisors(flag: str, value: Any) -> tuple[float, ...]:
+    found = numbers(flag, value)
+    if min(map(abs, found)) < 1 / _FLOAT32_MAX:
+        raise InputError(f"{flag} cannot be 0, since pixels are divided by it. Use 1 for no scaling.")
+    return found
+
+
+def divisor(flag: str, value: Any) -> float:
+    found = divisors(flag, value)
+    if len(found) != 1:
+        raise InputError(f"{flag} takes one number, such as 255. Put values for each channel in --std.")
+    return found[0]
+
+
+def quantization(flag: str, value: Any) -> tuple[float, int]:
+    found = numbers(flag, value)
+    if len(found) != 2 or found[0] <= 0 or not found[1].is_integer():
+        raise InputError(f"{flag} takes SCALE,ZERO_POINT: a positive number and an integer, such as 1,-128.")
+    return found[0], int(found[1])
+
+
+def lengths(flag: str, value: Any) -> tuple[int, ...]:
+    """`1,3,256,256` or `1x3x256x256`."""
+    found = numbers(flag, re.sub(r"[xX*\N{MULTIPLICATION SIGN}]", ",", value) if isinstance(value, str) else value)
+    if not all(number.is_integer() and 0 < number < 2**31 for number in found):
+        raise InputError(f"{flag} needs positive whole numbers, such as 1,3,256,256; it got {value!r}.")
+    return tuple(map(int, found))
+
+
+def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
+    """Shapes by input name; "" stands for the input that is meant."""
+    if isinstance(value, dict):
+        return {name: lengths(flag, shape) for name, shape in value.items()}
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        return {name: shape for item in value for name, shape in shapes(flag, item).items()}
+    name, _, shape = value.rpartition(":") if isinstance(value, str) else ("", "", value)
+    return {name: lengths(flag, shape)}
+
+
+def choice(known: Iterable[str]) -> Parser:
+    def parse(flag: str, value: Any) -> str:
+        word = str(value).strip().lower()
+        if (word := _SPELLINGS.get(word, word) if word not in known else word) not in known:
+            raise unknown_name(f"{flag} value", value, known)
+        return word
+
+    return parse
+
+
+_SPELLINGS = {"grey": "gray", "fp16": "float16", "fp32": "float32", "float16": "fp16"}
+
+
+def names(flag: str, value: Any) -> tuple[str, ...]:
+    found = tuple(value) if isinstance(value, list | tuple) else (value,)
+    if not all(isinstance(name, str) for name in found):
+        raise InputError(f"{flag} takes a name or a list of names, in quotes; it got {value!r}.")
+    return found
+
+
+def switch(flag: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{flag} is true or false, without quotes; it got {value!r}.")
+    return value

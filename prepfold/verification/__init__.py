@@ -1,0 +1,1 @@
+"""Numerical evidence that two versions of a model compute the same thing."""

@@ -1,0 +1,153 @@
+"""Running several versions of a model against one run of the original."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from prepfold.graph import Array, Graph
+from prepfold.graph.runtime import RunError, Session
+from prepfold.results import Check
+from prepfold.verification.joints import hold_decisions, joints, region
+from prepfold.verification.probes import USUAL_SIZES, Probe, Probes, Size
+from prepfold.verification.tally import FLOAT16_TOLERANCE, FLOAT32_TOLERANCE, Tally
+
+Tensors = dict[str, Any]
+
+JITTER = 1e-6
+"""A few float32 steps: about what adding the same numbers in another order does."""
+
+
+def compare(
+    reference: Graph,
+    candidates: Sequence[Graph],
+    probes: Probes,
+    *,
+    inner: bool = True,
+    approximate: bool = False,
+) -> list[Check]:
+    """Check each candidate, whose types must be inferred.
+
+    Without `inner`, only the outputs are compared. An `approximate` candidate is measured from end to
+    end, and fails only if it cannot run or is not finite.
+    """
+    trials = [_Trial(reference, candidate, inner, approximate) for candidate in candidates]
+    try:
+        if trials:
+            _run(reference, trials, probes)
+    except RunError as error:
+        for trial in trials:
+            trial.tally.unverified.append(f"the whole model, since onnxruntime cannot run the original ({error})")
+    for trial in trials:
+        trial.check_regions(probes)
+    return [trial.tally.check() for trial in trials]
+
+
+class _Trial:
+    def __init__(self, reference: Graph, candidate: Graph, inner: bool, approximate: bool = False) -> None:
+        self.reference, self.candidate, self.inner = reference, candidate, inner
+        self.joints = joints(reference, candidate) if inner else []
+        self.graph, self.held = hold_decisions(reference, candidate) if inner and not approximate else (candidate, {})
+        reachable = _top_level(reference) & _top_level(candidate)
+        shared = [name for name in self.joints if name in reachable and candidate.dtype(name)]
+        self.pairs = list(dict.fromkeys([*self.held.values(), *((n, n) for n in (*shared, *reference.outputs))]))
+        tolerance = None if approximate else _tolerance(reference, candidate)
+        self.tally = Tally(tolerance, reference.outputs, tuple(candidate.producers))
+        self.session: Session | None = None
+
+    def run(self, probe: Probe, feeds: Tensors, expected: Tensors) -> None:
+        if self.tally.problem:
+            return
+        try:
+            self.session = self.session or Session(_exposing(self.graph, (ours for _, ours in self.pairs)))
+            actual = self.session.run(feeds | {name: expected[theirs] for name, (theirs, _) in self.held.items()})
+        except RunError as error:
+            self.tally.fail(f"onnxruntime cannot run the result: {error}")
+            return
+        for theirs, ours in self.pairs:
+            self.tally.add(ours, probe, expected[theirs], actual[ours])
+
+    def check_regions(self, probes: Probes) -> None:
+        """Test on their own the rewrites that the whole model said nothing about: one in a branch, say."""
+        for joint in [] if self.tally.problem else self.tally.unjudged(self.joints):
+            old, new = region(self.reference, self.candidate, joint)
+            trial = _Trial(old, new, inner=False)
+            trial.tally = self.tally
+            try:
+                _run(old, [trial], replace(probes, images=()))
+            except RunError as error:
+                self.tally.unverified.append(f"{joint} ({error})")
+
+
+class _Original:
+    """The reference, which yields its results one probe at a time so that few tensors are alive at once."""
+
+    def __init__(self, graph: Graph, watched: Iterable[str], probes: Probes, pinned: Graph) -> None:
+        self.graph, self.probes, self.pinned = graph, probes, pinned
+        self.session = Session(_exposing(graph, watched))
+
+    def results(self) -> Iterator[tuple[Probe, Tensors, Tensors]]:
+        for size in USUAL_SIZES:
+            try:
+                return (yield from self._results_at(size))
+            except RunError:
+                if size is USUAL_SIZES[-1]:
+                    raise
+
+    def _results_at(self, size: Size) -> Iterator[tuple[Probe, Tensors, Tensors]]:
+        for probe in self.probes.series(self.pinned, size):
+            frames = self.probes.frames(probe, self.pinned)
+            try:
+                expected = self.session.run(self.probes.feeds(frames, self.graph))
+            except RunError:
+                if probe.optional:
+                    continue
+                raise
+            if not probe.optional or all(map(_is_finite, expected.values())):
+                yield probe, frames, expected
+
+    def own_noise(self) -> dict[str, float]:
+        """How far each tensor moves when the inputs are disturbed by no more than rounding."""
+        rng, tally = np.random.default_rng(0), Tally(None, (), ())
+
+        def disturbed(values: Array) -> Array:
+            if values.dtype != np.float32 or values.ndim < 3:
+                return values
+            return np.asarray(values + JITTER * np.abs(values).max() * rng.uniform(-1, 1, values.shape), np.float32)
+
+        for probe, frames, expected in self.results():
+            feeds = self.probes.feeds(frames, self.graph)
+            for name, moved in self.session.run({name: disturbed(each) for name, each in feeds.items()}).items():
+                if getattr(moved, "dtype", None) == np.float32:
+                    tally.add(name, probe, expected[name], moved)
+        return {name: error for name, (error, _) in tally.errors.items()}
+
+
+def _run(reference: Graph, trials: Sequence[_Trial], probes: Probes) -> None:
+    watched = (theirs for trial in trials for theirs, _ in trial.pairs)
+    original = _Original(reference, watched, probes, pinned=trials[-1].candidate)
+    for probe, frames, expected in original.results():
+        for trial in trials:
+            trial.run(probe, probes.feeds(frames, trial.candidate), expected)
+    if doubtful := [trial for trial in trials if trial.inner and trial.tally.off() and not trial.tally.problem]:
+        noise = original.own_noise()
+        for trial in doubtful:
+            trial.tally.set_aside(noise)
+
+
+def _tolerance(reference: Graph, candidate: Graph) -> float:
+    activations = (name for name in reference.producers if not candidate.is_constant(name))
+    return FLOAT16_TOLERANCE if any(candidate.dtype(name) == np.float16 for name in activations) else FLOAT32_TOLERANCE
+
+
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, np.ndarray) or value.dtype.kind != "f" or bool(np.isfinite(value).all())
+
+
+def _exposing(graph: Graph, names: Iterable[str]) -> Graph:
+    return replace(graph, body=replace(graph.body, outputs=tuple(dict.fromkeys((*graph.outputs, *names)))))
+
+
+def _top_level(graph: Graph) -> set[str]:
+    return {name for node in graph.body.nodes for name in node.outputs}

@@ -1,0 +1,107 @@
+"""Where two versions of a model must be compared, found from the graphs alone: no pass is asked."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from prepfold.graph import Block, Graph, Node
+
+_DECISIONS = {
+    *("ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "NonZero"),
+    *("QuantizeLinear", "DynamicQuantizeLinear", "Round", "Floor", "Ceil", "Sign"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+}
+
+
+def joints(reference: Graph, candidate: Graph) -> list[str]:
+    """The tensors that both have but compute differently: where the rewrites rejoin the graph."""
+    return [
+        name
+        for node in candidate.nodes
+        for name in node.outputs
+        if name in reference.producers and not _same(reference, reference.producers[name], candidate, node)
+    ]
+
+
+def _same(graph: Graph, node: Node, other_graph: Graph, other: Node) -> bool:
+    if node is not other and (
+        (node.kind, node.inputs, node.attrs.keys()) != (other.kind, other.inputs, other.attrs.keys())
+        or not all(_equal(value, other.attrs[key]) for key, value in node.attrs.items())
+    ):
+        return False
+    return graph.opset == other_graph.opset and all(
+        _equal(graph.constants[name], other_graph.constants.get(name))
+        for name in node.inputs
+        if name in graph.constants
+    )
+
+
+def _equal(first: Any, second: Any) -> bool:
+    if isinstance(first, Block) and isinstance(second, Block):
+        return first.outputs == second.outputs  # Their nodes are compared in their own right.
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return first is second or np.array_equal(first, second)
+    return bool(first == second)
+
+
+def hold_decisions(reference: Graph, candidate: Graph) -> tuple[Graph, dict[str, tuple[str, str]]]:
+    """Feed the candidate's discontinuous ops from outside.
+
+    At a tie, a last-bit difference flips an ArgMax or a quantizer, and everything after it moves.
+    So what goes into such an op is compared strictly, and the op is then given the reference's value.
+    Returns the rewired graph and, for each new input, the reference's tensor and the candidate's own.
+    """
+    held: dict[str, tuple[str, str]] = {}
+    types = dict(candidate.types)
+
+    def rewired(node: Node) -> Node:
+        twin = reference.producers.get(node.output)
+        if not _decides(candidate, node) or twin is None or twin.kind != node.kind:
+            return node
+        inputs = list(node.inputs)
+        for position, (theirs, ours) in enumerate(zip(twin.inputs, node.inputs, strict=False)):
+            if candidate.is_float(ours) and candidate.value(ours) is None and theirs not in reference.constants:
+                inputs[position] = f"{ours}/held/{theirs}"
+                held[inputs[position]] = theirs, ours
+                types[inputs[position]] = types[ours]
+        return replace(node, inputs=tuple(inputs))
+
+    nodes = tuple(map(rewired, candidate.body.nodes))
+    body = replace(candidate.body, nodes=nodes, inputs=(*candidate.inputs, *held))
+    return replace(candidate, body=body, types=types), held
+
+
+def _decides(graph: Graph, node: Node) -> bool:
+    truncates = node.kind == "Cast" and not graph.is_float(node.output)
+    gives_indices = node.kind == "MaxPool" and len(node.outputs) > 1
+    return node.kind in _DECISIONS or truncates or gives_indices
+
+
+def region(reference: Graph, candidate: Graph, joint: str) -> tuple[Graph, Graph]:
+    """The two ways of computing one joint, as small models that start at tensors which both sides have."""
+    frontier = {name for name in candidate.producers if name in reference.producers and candidate.is_float(name)}
+    frontier.discard(joint)
+    while True:
+        (old, old_inputs), (new, new_inputs) = (_upstream(each, joint, frontier) for each in (reference, candidate))
+        # A tensor that only one side reads may follow from another input, so it cannot be fed freely.
+        lopsided = frontier & (set(old_inputs) ^ set(new_inputs))
+        if not lopsided:
+            break
+        frontier.remove(next(name for name in reversed(reference.producers) if name in lopsided))
+    inputs = tuple(dict.fromkeys((*old_inputs, *new_inputs)))
+    own_types = {name: reference.types[name] for name in reference.inputs if name in reference.types}
+    return (
+        replace(reference, types={**candidate.types, **own_types}).with_body(Block(tuple(old), inputs, (joint,))),
+        candidate.with_body(Block(tuple(new), inputs, (joint,))),
+    )
+
+
+def _upstream(graph: Graph, joint: str, frontier: set[str]) -> tuple[list[Node], list[str]]:
+    needed, nodes = {joint: None}, []
+    for node in reversed(graph.nodes):
+        if any(name in needed and name not in frontier for name in node.outputs):
+            nodes.append(node)
+            needed.update(dict.fromkeys(node.inputs))
+    made = {name for node in nodes for name in node.outputs}
+    return nodes[::-1], [name for name in needed if name and name not in made and name not in graph.constants]
