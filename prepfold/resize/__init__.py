@@ -1,0 +1,1 @@
+"""A Resize as sampling matrices, the ways to compute those with other ops, and the choice between them."""

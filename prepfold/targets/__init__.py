@@ -1,0 +1,1 @@
+"""Chips as data, and the code that answers "legal? at what cost?"."""

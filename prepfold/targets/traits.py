@@ -1,0 +1,216 @@
+"""What a condition can ask about a node. Each property is one name; docs/targets.md lists them.
+
+A trait that cannot be known raises a Refusal, which makes the rule's verdict `unknown`.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prepfold.errors import Refusal
+from prepfold.graph import Array, Graph, Node, Shape
+from prepfold.graph.parameters import pad_amounts, parameters, window_pads
+from prepfold.graph.shapes import unfused
+from prepfold.resize.method import Method
+from prepfold.resize.reading import NEEDS_SHAPE, RESIZE_OPS, Resize, read_method, read_resize
+
+
+class Traits:
+    def __init__(self, graph: Graph, node: Node, precision: str) -> None:
+        self._graph, self._node, self._precision = graph, unfused(node), precision
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return sorted(name for name in dir(cls) if not name.startswith("_") and name != "names")
+
+    # Any node
+
+    @property
+    def precision(self) -> str:
+        return self._precision
+
+    @property
+    def opset(self) -> int:
+        return self._graph.opset
+
+    @property
+    def dtype(self) -> str:
+        return str(self._graph.dtype(self._data))
+
+    @property
+    def rank(self) -> int:
+        return len(self._shape(self._data))
+
+    @property
+    def batch(self) -> Array:
+        return self._known(self._shape(self._data)[:1])
+
+    @property
+    def channels(self) -> Array:
+        return self._known(self._shape(self._data)[1:2])
+
+    @property
+    def height(self) -> Array:
+        return self._known(self._shape(self._data)[2:3])
+
+    @property
+    def width(self) -> Array:
+        return self._known(self._shape(self._data)[2:][-1:])
+
+    @property
+    def out_channels(self) -> Array:
+        return self._known(self._shape(self._node.output)[1:2])
+
+    @property
+    def out_height(self) -> Array:
+        return self._known(self._shape(self._node.output)[2:3])
+
+    @property
+    def out_width(self) -> Array:
+        return self._known(self._shape(self._node.output)[2:][-1:])
+
+    @property
+    def is_output(self) -> bool:
+        """Nothing but the model's output reads the result."""
+        name = self._node.output
+        return name in self._graph.outputs and not self._graph.consumers[name]
+
+    def attribute(self, key: str, default: Any = "") -> Any:
+        value = parameters(self._graph, self._node).get(key, default)
+        return np.array(value) if isinstance(value, list) else value
+
+    def constant(self, position: int) -> bool:
+        return self._graph.is_constant(self._node.input(position))
+
+    def input_shape(self, position: int) -> Array:
+        """Dynamic lengths count as 1."""
+        return np.array([dim if isinstance(dim, int) else 1 for dim in self._shape(self._node.input(position))])
+
+    def input_rank(self, position: int) -> int:
+        return len(self._shape(self._node.input(position)))
+
+    def same(self, first: Any, second: Any) -> bool:
+        return np.array_equal(first, second)
+
+    def product(self, values: Any) -> float:
+        return float(np.prod(values, dtype=np.float64))
+
+    def power_of_two(self, values: Any) -> bool:
+        return bool(np.all(np.log2(values) % 1 == 0))
+
+    # Convolutions and pools
+
+    @property
+    def kernel(self) -> Array:
+        return np.array(self._node.attrs.get("kernel_shape") or self._shape(self._node.input(1))[2:])
+
+    @property
+    def strides(self) -> Array:
+        return np.array(self._node.attrs.get("strides") or np.ones_like(self.kernel))
+
+    @property
+    def dilations(self) -> Array:
+        return np.array(self._node.attrs.get("dilations") or np.ones_like(self.kernel))
+
+    @property
+    def group(self) -> int:
+        return int(self._node.attrs.get("group", 1))
+
+    @property
+    def pads(self) -> Array:
+        if self._node.op == "Pad":
+            return np.concatenate(pad_amounts(self._graph, self._node))
+        return np.array(window_pads(self._graph, self._node, tuple(self.kernel)))
+
+    @property
+    def pads_begin(self) -> Array:
+        return self.pads[: len(self.pads) // 2]
+
+    @property
+    def pads_end(self) -> Array:
+        return self.pads[len(self.pads) // 2 :]
+
+    # Ops that work along some axes
+
+    @property
+    def axes(self) -> Array:
+        """The axes that are resized, padded, sliced, joined or reduced, counted from 0."""
+        given = parameters(self._graph, self._node) if self._node.op not in RESIZE_OPS else {}
+        if self._node.op in RESIZE_OPS:
+            found = list(self._resize.scales)
+        elif self._node.op == "Pad":
+            found = np.flatnonzero(self.pads_begin | self.pads_end).tolist()
+        elif self._node.op == "Tile":
+            found = [i for i, dim in enumerate(self._shape(self._node.output)) if dim != self._shape(self._data)[i]]
+        else:
+            found = given.get("axes", range(len(given["starts"])) if "starts" in given else [given.get("axis", 0)])
+        return np.array([axis % max(self.rank, 1) for axis in found], int)
+
+    @property
+    def steps(self) -> Array:
+        """A Slice's step on each axis."""
+        steps = np.ones(self.rank, int)
+        steps[self.axes] = self.attribute("steps", 1)
+        return steps
+
+    # Resize and Upsample
+
+    @property
+    def mode(self) -> str:
+        return read_method(self._graph, self._node).mode
+
+    @property
+    def coordinates(self) -> str:
+        return read_method(self._graph, self._node).coordinates
+
+    @property
+    def by_sizes(self) -> bool:
+        return bool(self._node.input(3))
+
+    @property
+    def scales(self) -> Array:
+        """Of the last two axes, as the node gives them."""
+        return np.array([self._resize.scales.get(axis, 1.0) for axis in range(self.rank)][-2:])
+
+    @property
+    def size(self) -> Array:
+        return self._static(self._resize.before[-2:])
+
+    @property
+    def out_size(self) -> Array:
+        return self._static(self._resize.after[-2:])
+
+    @property
+    def factors(self) -> Array:
+        """Output length over input length, for the last two axes."""
+        pairs = zip(self._resize.before[-2:], self._resize.after[-2:], self.scales, strict=True)
+        return np.array([new / old if isinstance(old, int) and isinstance(new, int) else s for old, new, s in pairs])
+
+    def matches(self, coordinates: str, rounding: str = "floor") -> bool:
+        """Whether a kernel that reads only the mode and the output's size, and uses these rules, is right."""
+        return self._resize.matches(Method(self.mode, coordinates, rounding))
+
+    @cached_property
+    def _resize(self) -> Resize:
+        return read_resize(self._graph, self._node)
+
+    @property
+    def _data(self) -> str:
+        return next((name for name in self._node.inputs if name not in self._graph.constants), self._node.input(0))
+
+    def _shape(self, name: str) -> Shape:
+        if (shape := self._graph.shape(name)) is None:
+            raise Refusal("its shape is unknown")
+        return shape
+
+    @staticmethod
+    def _known(dims: Shape) -> Array:
+        """A limit holds for a dynamic length, which has a rule of its own."""
+        return np.array([dim for dim in dims if isinstance(dim, int)], int)
+
+    @staticmethod
+    def _static(dims: Shape) -> Array:
+        if not all(isinstance(dim, int) for dim in dims):
+            raise Refusal(f"the input's size is dynamic; {NEEDS_SHAPE}")
+        return np.array(dims)
