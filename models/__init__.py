@@ -1,0 +1,13 @@
+"""Small example models with seeded random weights. `python -m models FOLDER` writes them all."""
+
+from collections.abc import Callable
+
+import onnx
+
+from models import cases, networks
+
+EXAMPLES: dict[str, Callable[[], onnx.ModelProto]] = {
+    "classifier": networks.classifier,
+    "segmenter": networks.segmenter,
+    "upsamplers": cases.upsamplers,
+}

@@ -1,0 +1,3 @@
+from prepfold.cli import main
+
+main(prog_name="prepfold")

@@ -1,0 +1,55 @@
+"""Flags that several commands share. Their values stay text: `options` parses them, as it does a recipe's."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from prepfold.preprocess.description import CHANNELS, SOURCE_DTYPES
+from prepfold.preprocess.resolve import PRESETS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _group(*flags: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for flag in reversed(flags):
+            function = flag(function)
+        return function
+
+    return apply
+
+
+def _flag(name: str, metavar: str, text: str, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(name, metavar=metavar, help=text, **settings)
+
+
+description = _group(
+    _flag("--recipe", "FILE", "A TOML file with these flags as keys. Flags override it."),
+    _flag("--model-color", "rgb|bgr|gray", "The channel order that the model was trained on. [rgb]"),
+    _flag("--model-layout", "nchw|nhwc", "The model's layout, where its shape leaves a doubt."),
+    _flag("--divisor", "D", "The model expects (pixel / D - M) / S. [1]"),
+    _flag("--mean", "M", "One value, or one for each channel in the model's order. [0]"),
+    _flag("--std", "S", "As --mean. It divides. [1]"),
+    _flag("--preset", "NAME", f"Named values for D, M and S: {', '.join(PRESETS)}."),
+    _flag("--source-format", "FORMAT", f"What the application feeds: {', '.join(CHANNELS)}."),
+    _flag("--source-layout", "nchw|nhwc", "Its layout. [the model's]"),
+    _flag("--source-dtype", "TYPE", f"Its type: {', '.join(SOURCE_DTYPES)}. int8 is pixel - 128. [the model's]"),
+    _flag("--source-quant", "SCALE,ZP", "Integer input with pixel = (q - ZP) * SCALE."),
+    _flag("--input", "NAME", "Which input these flags describe. Repeatable.", multiple=True),
+    _flag("--input-shape", "[NAME:]N,C,H,W", "Pin dynamic dimensions. Repeatable.", multiple=True),
+)
+target = _flag("--target", "T", "A chip from `prepfold targets`, or a TOML file.")
+rewriting = _group(
+    _flag("--precision", "int8|fp16", "How the vendor will compile. [int8 where the chip has it]"),
+    _flag("--preprocess", "auto|fold|insert|vendor", "Where the steps go. [auto]"),
+    _flag("--border", "auto|add|pad|map", "How a mean is folded into a Conv that pads. [the cheapest]"),
+    click.option("--allow-approximate", is_flag=True, help="Permit inexact rewrites; their error is reported."),
+)
+images = _flag("--images", "PATH", "A picture or a folder to verify on as well. Repeatable.", multiple=True)
+json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """Without the flags that were left out, which must not override a recipe."""
+    return {key: value for key, value in flags.items() if value not in (None, (), False)}

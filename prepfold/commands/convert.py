@@ -1,0 +1,100 @@
+"""`prepfold convert`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prepfold.commands.jobs import make_job, shape_text
+from prepfold.errors import InputError, VerificationError
+from prepfold.files import PathLike, write_files
+from prepfold.graph import Graph
+from prepfold.graph.storage import ModelLike, load_graph, model_files
+from prepfold.images import picture_files
+from prepfold.options import Options, read_options
+from prepfold.passes.base import Job, Outcome
+from prepfold.passes.pipeline import WHOLE_PASS, run_passes
+from prepfold.preprocess.description import from_metadata
+from prepfold.results import Check, Conversion, PassReport
+from prepfold.targets.findings import find
+from prepfold.verification.compare import compare
+from prepfold.verification.probes import Probes
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def convert(
+    model: ModelLike,
+    output: PathLike | None = None,
+    *,
+    images: Sequence[PathLike] = (),
+    **options: Unpack[Options],
+) -> Conversion:
+    """Run the passes, verifying each, and write the result to `output` if one is named.
+
+    `images` are pictures, or folders of them, to verify on besides the built-in probes.
+    Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully.
+    """
+    request = read_options(options)
+    original = load_graph(model)
+    if output is not None:
+        _check_output(model, Path(output))
+    job = make_job(original, request)
+    probes = Probes({**from_metadata(original.metadata), **job.descriptions}, picture_files(images))
+    outcomes, checks = _run_verified(original, job, probes)
+    graph = list(outcomes.values())[-1].graph
+    conversion = Conversion(
+        output=None if output is None else str(output),
+        target=job.target.name if request.target else None,
+        passes=tuple(
+            PassReport(name=name, changes=outcome.changes, skipped=outcome.skipped, check=checks.get(name))
+            for name, outcome in outcomes.items()
+            if outcome.changes or outcome.skipped
+        ),
+        placements=tuple(placement for outcome in outcomes.values() for placement in outcome.placements),
+        inputs={name: f"{graph.dtype(name)} {shape_text(graph.shape(name))}" for name in graph.inputs},
+        findings=tuple(find(graph, job.target)),
+        warnings=tuple(warning for outcome in outcomes.values() for warning in outcome.warnings),
+        _graph=graph,
+    )
+    if output is not None:
+        write_files(model_files(graph, Path(output)))
+    return conversion
+
+
+def _check_output(model: ModelLike, output: Path) -> None:
+    if output.is_dir():
+        raise InputError(f"The output {output} is a folder. Name a file, such as {output / 'model.onnx'}.")
+    if isinstance(model, str | Path) and output.exists() and output.samefile(model):
+        raise InputError(f"The output {output} is the input model, which prepfold never overwrites. Name another file.")
+
+
+def _run_verified(original: Graph, job: Job, probes: Probes) -> tuple[dict[str, Outcome], dict[str, Check]]:
+    """Passes are cheap and inference is not: run them all, check them all, and start over without a failed rewrite."""
+    undone: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    while True:
+        outcomes = run_passes(original, job, undone)
+        checks = dict(_checks(original, outcomes, probes))
+        name, check = next(((name, check) for name, check in checks.items() if not check.passed), ("", None))
+        if check is None:
+            return outcomes, checks
+        if name == "pin-shapes" or (name == "preprocess" and job.descriptions):
+            raise VerificationError(f"The {name} pass failed verification: {check.problem}. Nothing was written.")
+        culprit = check.tensor if check.tensor and check.tensor in outcomes[name].separable else WHOLE_PASS
+        undone[name][culprit] = f"undone, because {check.problem}"
+
+
+def _checks(reference: Graph, outcomes: Mapping[str, Outcome], probes: Probes) -> Iterator[tuple[str, Check]]:
+    """Exact passes answer to the original. An approximate one is measured, and then takes its place."""
+    exact: dict[str, Graph] = {}
+    for name, outcome in outcomes.items():
+        if all(change.exact for change in outcome.changes):
+            exact.update({name: outcome.graph} if outcome.changes else {})
+            continue
+        yield from zip(exact, compare(reference, list(exact.values()), probes), strict=True)
+        yield name, compare(reference, [outcome.graph], probes, approximate=True)[0]
+        exact, reference = {}, outcome.graph
+    yield from zip(exact, compare(reference, list(exact.values()), probes), strict=True)

@@ -1,0 +1,1 @@
+"""The rewrites, one module each. `pipeline` puts them in order."""

@@ -1,0 +1,57 @@
+"""What a pass is given, what it returns, and the loop that most of them are."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from prepfold.errors import Refusal
+from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.build import apply_edits
+from prepfold.options import Request
+from prepfold.preprocess.description import Description
+from prepfold.results import Change, Placement, Skipped
+from prepfold.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request = field(default_factory=Request)
+    target: Target = field(default_factory=Target)
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    descriptions: Mapping[str, Description] = field(default_factory=dict)
+    undone: Mapping[str, str] = field(default_factory=dict)
+    """Tensors whose rewrite by this pass failed verification, and how."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    graph: Graph
+    changes: tuple[Change, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    warnings: tuple[str, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    separable: Collection[str] = ()
+    """Tensors whose rewrites can be undone one by one."""
+
+
+Pass = Callable[[Graph, Job], Outcome]
+
+Rewrite = Callable[[Builder, Node], Change | None]
+"""Drafts a node's replacement and says what it did. It returns None if there is nothing to do, or refuses."""
+
+
+def rewrite_each(graph: Graph, job: Job, kinds: Collection[str], rewrite: Rewrite) -> Outcome:
+    """Offer every node of some kinds to `rewrite`, then apply all the drafts at once."""
+    edits, changes, skipped = {}, {}, []
+    for node in graph.nodes:
+        if node.kind not in kinds:
+            continue
+        draft = Builder(graph, node.output)
+        try:
+            if node.output in job.undone:
+                raise Refusal(job.undone[node.output])
+            if change := rewrite(draft, node):
+                edits[node], changes[node.output] = draft, change
+        except Refusal as refusal:
+            skipped.append(Skipped(node=node.label, reason=str(refusal)))
+    result = apply_edits(graph, edits) if edits else graph
+    return Outcome(result, tuple(changes.values()), tuple(skipped), separable=changes.keys())

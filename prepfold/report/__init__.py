@@ -1,0 +1,1 @@
+"""Presentation only: results in, text out."""

@@ -1,0 +1,33 @@
+"""Real models, which are not part of the project."""
+
+import onnx
+import pytest
+from support import CORPUS, PINNED, assert_close, frame_and_input, ops_before, run, shape_of, where
+
+import prepfold
+
+RGB_CAMERA = {"source_format": "rgb", "source_layout": "nhwc", "source_dtype": "uint8"}
+
+
+@pytest.mark.parametrize("mode", ["fold", "insert"])
+@pytest.mark.parametrize("name", CORPUS)
+def test_every_model_converts_with_its_own_preprocessing(corpus, name, mode):
+    model, said = onnx.load(corpus / "models" / f"{name}.onnx"), CORPUS[name] | RGB_CAMERA
+    result = prepfold.convert(model, preprocess=mode, **said, **PINNED.get(name, {}))
+    onnx.checker.check_model(result.model, full_check=True)
+    assert not result.warnings
+    assert not [report for report in result.passes if report.skipped or report.check.sensitive]
+    step = "colour" if name.startswith("y") else "normalization"
+    assert where(result, step).where == {"fold": "weights", "insert": "nodes"}[mode]
+    _, height, width, _ = shape_of(result.model.graph.input[0])
+    frame, expected = frame_and_input([1, 3, height, width], **said)
+    assert_close(run(model, expected), run(result.model, frame))
+
+
+def test_nanodet_takes_raw_rgb_bytes(corpus, cli):
+    flags = "--model-color bgr --mean 103.53,116.28,123.675 --std 57.375,57.12,58.395 --source-format rgb"
+    flags += " --source-layout nhwc --source-dtype uint8 --preprocess fold"
+    original = corpus / "models" / "nanodet_m_320.onnx"
+    assert cli("convert", original, "-o", "out.onnx", *flags.split()).exit_code == 0
+    assert ops_before(onnx.load("out.onnx")) == ["Cast", "Transpose", "Add"]
+    assert cli("verify", original, "out.onnx").exit_code == 0
