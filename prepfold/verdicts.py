@@ -10,6 +10,7 @@ STATUSES = ("ok", "undocumented", "unknown", "cpu", "wrong", "unsupported")
 """From best to worst. `undocumented` was seen to work: no finding, but rewrites avoid leaning on it."""
 ILLEGAL = ("cpu", "wrong", "unsupported")
 EVIDENCE = ("measured", "documented", "reported", "unknown")
+DOUBT = 4.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Verdict:
     status: str
     reason: str
     source: Source
+    penalty: float = DOUBT
+    """A rewrite leans on such a node only where the safe way costs this many times more."""
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from prepfold.files import read_toml
 from prepfold.targets.condition import Condition
 from prepfold.targets.target import CostModel, Rule, Target
 from prepfold.targets.traits import Traits
-from prepfold.verdicts import EVIDENCE, STATUSES, Source, Verdict
+from prepfold.verdicts import DOUBT, EVIDENCE, STATUSES, Source, Verdict
 
 FORMAT = 1
 _DATA = Path(__file__).parent / "data"
 
 _NUMBER = (int, float)
-_VERDICT = {"status": set(STATUSES), "reason": str, "source": str}
+_VERDICT = {"status": set(STATUSES), "reason": str, "source": str, "penalty": _NUMBER}
 _SCHEMA: dict[str, Any] = {
     # A type, a set of choices, a list of either, or a table; "*" stands for any key.
     "format": int,
@@ -110,7 +110,9 @@ def _build(name: str, entries: Mapping[str, Any]) -> Target:
         if "source" in table and table["source"] not in sources:
             raise unknown_name(f"source in rule {rule!r}:", table["source"], sources)
         source = sources.get(table.get("source", ""), Source("reported", f"{name}.toml"))
-        return Verdict(rule, table["status"], " ".join(table.get("reason", "").split()), source)
+        return Verdict(
+            rule, table["status"], " ".join(table.get("reason", "").split()), source, table.get("penalty", DOUBT)
+        )
 
     def rule(key: str, table: Mapping[str, Any]) -> Rule:
         if not table.get("ops", "").strip():

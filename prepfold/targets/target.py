@@ -9,11 +9,9 @@ from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.cost import node_cost
 from prepfold.targets.condition import Condition
-from prepfold.targets.traits import Traits
+from prepfold.targets.traits import ELEMENT_BYTES, Traits
 from prepfold.verdicts import STATUSES, Price, Verdict
 
-DOUBT = 4.0
-"""A rewrite leans on undocumented behaviour only where the documented way costs this many times more."""
 _PER_NODE = 1024.0
 """Every layer has a fixed cost too, so the shorter of two equal plans wins."""
 
@@ -79,9 +77,9 @@ class Target:
         return self.price(draft.graph, (node for node in draft.nodes if node.output not in draft.aliases))
 
     def _node_price(self, graph: Graph, node: Node) -> Price:
-        element_bytes = 1 if self.precision == "int8" else 2
+        element_bytes = ELEMENT_BYTES[self.precision]
         cost = node_cost(graph, node, max(self.cost.lanes // element_bytes, 1), element_bytes)
         score = cost.traffic_bytes + cost.multiply_adds / self.cost.multiply_adds_per_byte + _PER_NODE
         score *= self.cost.factors.get(node.op, 1.0)
         verdict = self.judge(graph, node)
-        return Price(cost, score * DOUBT, (verdict,)) if verdict else Price(cost, score)
+        return Price(cost, score * verdict.penalty, (verdict,)) if verdict else Price(cost, score)

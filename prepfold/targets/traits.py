@@ -3,6 +3,7 @@
 A trait that cannot be known raises a Refusal, which makes the rule's verdict `unknown`.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +15,8 @@ from prepfold.graph.parameters import pad_amounts, parameters, window_pads
 from prepfold.graph.shapes import unfused
 from prepfold.resize.method import Method
 from prepfold.resize.reading import NEEDS_SHAPE, RESIZE_OPS, Resize, read_method, read_resize
+
+ELEMENT_BYTES = {"int8": 1, "fp16": 2}
 
 
 class Traits:
@@ -29,6 +32,10 @@ class Traits:
     @property
     def precision(self) -> str:
         return self._precision
+
+    @property
+    def element_bytes(self) -> int:
+        return ELEMENT_BYTES[self._precision]
 
     @property
     def opset(self) -> int:
@@ -75,6 +82,18 @@ class Traits:
         """Nothing but the model's output reads the result."""
         name = self._node.output
         return name in self._graph.outputs and not self._graph.consumers[name]
+
+    @property
+    def broadcast(self) -> str:
+        """How the smaller of two operands is stretched: `none`, `scalar`, `channels` or `other`."""
+        rank = max(self.input_rank(0), self.input_rank(1))
+        small, large = sorted((np.r_[[1] * rank, self.input_shape(i)][-rank or None :] for i in (0, 1)), key=np.prod)
+        if np.array_equal(small, large):
+            return "none"
+        return "scalar" if small.prod() == 1 else "channels" if not any(small[2:] - 1) and rank > 1 else "other"
+
+    def has(self, key: str) -> bool:
+        return key in self._node.attrs
 
     def attribute(self, key: str, default: Any = "") -> Any:
         value = parameters(self._graph, self._node).get(key, default)
@@ -131,6 +150,11 @@ class Traits:
     def pads_end(self) -> Array:
         return self.pads[len(self.pads) // 2 :]
 
+    @property
+    def pads_as_same_upper(self) -> bool:
+        same = replace(self._node, attrs={**self._node.attrs, "auto_pad": "SAME_UPPER"})
+        return self._node.op == "Conv" and np.array_equal(self.pads, window_pads(self._graph, same, tuple(self.kernel)))
+
     # Ops that work along some axes
 
     @property
@@ -146,6 +170,11 @@ class Traits:
         else:
             found = given.get("axes", range(len(given["starts"])) if "starts" in given else [given.get("axis", 0)])
         return np.array([axis % max(self.rank, 1) for axis in found], int)
+
+    @property
+    def perm(self) -> str:
+        """A Transpose's order as digits, such as `0231`."""
+        return "".join(map(str, self._node.attrs.get("perm", range(self.rank)[::-1])))
 
     @property
     def steps(self) -> Array:
@@ -186,6 +215,15 @@ class Traits:
         """Output length over input length, for the last two axes."""
         pairs = zip(self._resize.before[-2:], self._resize.after[-2:], self.scales, strict=True)
         return np.array([new / old if isinstance(old, int) and isinstance(new, int) else s for old, new, s in pairs])
+
+    @property
+    def whole(self) -> Array:
+        """For each of the last two axes, 1 if the ratio at which it is sampled is `n` or `1 / n`."""
+        if self.coordinates != "align_corners":
+            ratios = np.maximum(self.factors, 1 / self.factors)
+            return np.asarray(np.abs(ratios - np.rint(ratios)) < 1e-9, int)
+        gaps = np.sort([self.size - 1, self.out_size - 1], axis=0)
+        return np.array([many == few or (few > 0 and many % few == 0) for few, many in gaps.T], int)
 
     def matches(self, coordinates: str, rounding: str = "floor") -> bool:
         """Whether a kernel that reads only the mode and the output's size, and uses these rules, is right."""
