@@ -3,12 +3,18 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from prepfold.cli import main
 
+# Shrinking a failure takes minutes, and the examples are small as drawn.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -18,6 +24,13 @@ def corpus():
     if not os.environ.get("PREPFOLD_CORPUS"):
         pytest.skip("PREPFOLD_CORPUS does not name a folder of real models")
     return Path(os.environ["PREPFOLD_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def rknn_python():
+    if not os.environ.get("PREPFOLD_RKNN_PYTHON"):
+        pytest.skip("PREPFOLD_RKNN_PYTHON does not name an interpreter with rknn-toolkit2")
+    return os.environ["PREPFOLD_RKNN_PYTHON"]
 
 
 @pytest.fixture

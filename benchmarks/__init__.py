@@ -1,0 +1,1 @@
+"""Measurements behind the figures in docs/measurements.md. Run each as `python -m benchmarks.NAME`."""

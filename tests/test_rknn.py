@@ -1,0 +1,105 @@
+"""Judged by Rockchip's real compiler. Nothing here runs on a board."""
+
+import os
+import subprocess
+from collections import Counter
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+from support import PINNED, ROOT, run
+
+import prepfold
+from benchmarks import rknn_rules
+from models.net import Net
+from prepfold.graph.inference import infer
+from prepfold.graph.proto import from_proto
+from prepfold.vendors.rknn.compiler import compile_graphs
+
+BUILDS = [("rk3588", "int8"), ("rk3568", "int8"), ("rv1106", "int8"), ("rk3588", "fp16")]
+
+
+def compiled(models, python, chip, precision="int8"):
+    results = compile_graphs([infer(from_proto(model)) for model in models], chip, precision, python)
+    assert [result.error for result in results] == [None] * len(models)
+    return results
+
+
+def on_cpu(result):
+    return Counter(layer.op_type for layer in result.layers if layer.device != "npu")
+
+
+def between_convs(size, scale, mode="linear", coordinates="half_pixel", kernel=3):
+    net = Net()
+    x = net.op("Relu", net.conv(net.input([1, 3, size, size]), 3, 16))
+    return net.model(net.conv(net.resize(x, scale, mode, coordinates), 16, 8, kernel))
+
+
+@pytest.mark.parametrize(("chip", "precision"), BUILDS)
+def test_depth_anything_keeps_every_resize_off_the_cpu(corpus, rknn_python, chip, precision):
+    model = onnx.load(corpus / "models" / "depth_anything.onnx")
+    converted = prepfold.convert(model, target=chip, precision=precision).model
+    before, after = compiled([model, converted], rknn_python, chip, precision)
+    assert (on_cpu(before)["Resize"], on_cpu(after)["Resize"]) == (4, 0)
+    assert not on_cpu(after) - on_cpu(before)
+    traffic = [sum(layer.traffic_kb for layer in each.layers) for each in (before, after)]
+    print(f"{chip} {precision}: traffic {traffic[1] / traffic[0]:.2f}x")
+    assert traffic[1] <= {"rk3588": 1.5, "rk3568": 2.0, "rv1106": 3.0}[chip] * traffic[0]
+
+
+@pytest.mark.parametrize(("chip", "precision"), BUILDS)
+def test_cubic_and_fractional_resizes_stay_on_the_npu(rknn_python, chip, precision):
+    cases = [(32, 2, "cubic"), (32, 1.5, "cubic"), (40, 0.5, "cubic"), (100, 1.75, "cubic"), (24, 3, "cubic")]
+    cases += [(32, 1.5, "linear"), (32, 50 / 32, "linear"), (32, 20 / 32, "linear"), (160, 1.25, "linear")]
+    models = [prepfold.convert(between_convs(*case), target=chip, precision=precision).model for case in cases]
+    assert [on_cpu(each) for each in compiled(models, rknn_python, chip, precision)] == [{}] * len(cases)
+
+
+@pytest.mark.parametrize("name", ["nanodet_m_320", "segformer", "yunet_s_320_320", "upernet"])
+def test_resizes_that_are_fine_are_kept(corpus, name):
+    def resizes(model):
+        return [(node.name, node.input[0], node.attribute) for node in model.graph.node if node.op_type == "Resize"]
+
+    model = onnx.load(corpus / "models" / f"{name}.onnx")
+    assert resizes(prepfold.convert(model, target="rk3588", **PINNED.get(name, {})).model) == resizes(model)
+
+
+@pytest.mark.parametrize(
+    ("scale", "coordinates", "lowerings"),
+    [
+        (2, "align_corners", ["ramp", "gather", "banded", "matmul", "dense-conv"]),
+        (2, "half_pixel", ["conv-transpose", "depth-to-space"]),
+        (1.75, "align_corners", ["gather", "banded", "dense-conv"]),
+        (0.5, "half_pixel", ["pool", "strided-conv"]),
+    ],
+)
+def test_a_lowering_costs_at_most_2_db_in_the_int8_simulator(rknn_python, tmp_path, scale, coordinates, lowerings):
+    model = between_convs(64, scale, coordinates=coordinates)
+    variants = {name: prepfold.convert(model, target="rk3588", lowering=name).model for name in lowerings}
+    variants |= {chip: prepfold.convert(model, target=chip).model for chip in ("rk3588", "rk3568", "rv1106")}
+    for name, each in {"untouched": model, **variants}.items():
+        onnx.save(each, tmp_path / f"{name}.model.onnx")
+    rng = np.random.default_rng(0)
+    smooth = cv2.resize(rng.normal(size=(12, 12, 3)), (64, 64), interpolation=cv2.INTER_CUBIC).transpose(2, 0, 1)
+    sample = (smooth + 0.2 * rng.normal(size=smooth.shape))[None].astype(np.float32)
+    np.save(tmp_path / "sample.npy", sample)
+    command = [rknn_python, ROOT / "tests" / "rknn_simulate.py", "rk3588"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, env={**os.environ, "TMPDIR": str(tmp_path)})
+    [exact] = run(model, sample)
+
+    def decibels(name):
+        return 20 * np.log10(np.linalg.norm(exact) / np.linalg.norm(np.load(tmp_path / f"{name}.npy") - exact))
+
+    losses = {name: round(float(decibels("untouched") - decibels(name)), 2) for name in variants}
+    print(f"x{scale} {coordinates}: untouched {decibels('untouched'):.1f} dB, losses {losses}")
+    assert max(losses.values()) <= 2
+
+
+@pytest.mark.parametrize("chip", ["rk3588", "rk3568"])
+def test_the_resize_rules_agree_with_the_compiler(rknn_python, chip):
+    cases = rknn_rules.draw("resize", 200, seed=2026)
+    real = rknn_rules.measure(cases, chip, "int8", rknn_python)
+    agreed = sum(rknn_rules.predict(case, chip, "int8") == place for case, place in zip(cases, real, strict=True))
+    print(f"{chip}: {agreed} of 200 agree; {Counter(real)}")
+    assert agreed >= 196
