@@ -43,6 +43,8 @@ class Options(Preprocessing, total=False):
     preprocess: str
     border: str
     allow_approximate: bool
+    keep: str | Sequence[str]
+    lowering: str | Sequence[str] | Mapping[str, str]
 
 
 PER_INPUT: dict[str, values.Parser] = {
@@ -65,6 +67,8 @@ GENERAL: dict[str, values.Parser] = {
     "preprocess": values.choice(("auto", "fold", "insert", "vendor")),
     "border": values.choice(("auto", "map", "pad", "add")),
     "allow_approximate": values.switch,
+    "keep": values.names,
+    "lowering": values.assignments,
 }
 
 
@@ -81,6 +85,9 @@ class Request:
     preprocess: str = "auto"
     border: str = "auto"
     allow_approximate: bool = False
+    keep: tuple[str, ...] = ()
+    lowering: Mapping[str, str] = field(default_factory=dict)
+    """By node; "" stands for every Resize."""
 
 
 def read_options(options: Mapping[str, Any]) -> Request:
@@ -128,7 +135,7 @@ def _read_recipe(path: Path) -> _Layer:
             raise InputError(f"This prepfold reads recipes of format {RECIPE_FORMAT}. Upgrade prepfold.")
         for key, table in list(entries.items()):
             # [NAME] and [input.NAME] are what people try first.
-            if isinstance(table, dict) and _spelt(key) not in ("inputs", "input_shape"):
+            if isinstance(table, dict) and _spelt(key) not in ("inputs", "input_shape", "lowering"):
                 nested = _spelt(key) == "input" and all(isinstance(each, dict) for each in table.values())
                 entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
                 del entries[key]

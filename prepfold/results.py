@@ -112,6 +112,27 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Layer:
+    """A layer as the vendor's compiler lists it, with the compiler's own estimates."""
+
+    name: str
+    op_type: str
+    device: str
+    cycles: int
+    traffic_kb: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compilation:
+    """What the vendor's real compiler made of a model."""
+
+    version: str | None
+    built: bool
+    error: str | None
+    layers: tuple[Layer, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Audit(Result):
     target: str
     precision: str

@@ -91,6 +91,13 @@ def names(flag: str, value: Any) -> tuple[str, ...]:
     return found
 
 
+def assignments(flag: str, value: Any) -> dict[str, str]:
+    """`[NAME:]WORD`, a list of those, or a table."""
+    if isinstance(value, dict):
+        return {name: str(word) for name, word in value.items()}
+    return {name: word.strip().lower() for name, _, word in (each.rpartition(":") for each in names(flag, value))}
+
+
 def switch(flag: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{flag} is true or false, without quotes; it got {value!r}.")

@@ -45,6 +45,8 @@ rewriting = _group(
     _flag("--preprocess", "auto|fold|insert|vendor", "Where the steps go. [auto]"),
     _flag("--border", "auto|add|pad|map", "How a mean is folded into a Conv that pads. [the cheapest]"),
     click.option("--allow-approximate", is_flag=True, help="Permit inexact rewrites; their error is reported."),
+    _flag("--keep", "NODE", "Leave this node as it is. Repeatable.", multiple=True),
+    _flag("--lowering", "[NODE:]NAME", "Rewrite this Resize, or all, in this way. Repeatable.", multiple=True),
 )
 images = _flag("--images", "PATH", "A picture or a folder to verify on as well. Repeatable.", multiple=True)
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")

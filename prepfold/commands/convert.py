@@ -83,7 +83,7 @@ def _run_verified(original: Graph, job: Job, probes: Probes) -> tuple[dict[str, 
             return outcomes, checks
         if name == "pin-shapes" or (name == "preprocess" and job.descriptions):
             raise VerificationError(f"The {name} pass failed verification: {check.problem}. Nothing was written.")
-        culprit = check.tensor if check.tensor and check.tensor in outcomes[name].separable else WHOLE_PASS
+        culprit = outcomes[name].separable.get(check.tensor or "", WHOLE_PASS)
         undone[name][culprit] = f"undone, because {check.problem}"
 
 

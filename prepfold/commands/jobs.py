@@ -11,6 +11,7 @@ from prepfold.options import Request
 from prepfold.passes.base import Job
 from prepfold.preprocess.description import Description, from_metadata
 from prepfold.preprocess.resolve import describe, image_layouts
+from prepfold.resize.lowerings import LOWERINGS
 from prepfold.targets.catalog import load_target
 from prepfold.targets.target import Target
 
@@ -24,6 +25,9 @@ def make_job(graph: Graph, request: Request) -> Job:
             f"--preprocess {request.preprocess} has nothing to place. "
             "Describe the preprocessing with --preset, --mean, --std or --source-dtype."
         )
+    for lowering in request.lowering.values():
+        if lowering not in LOWERINGS:
+            raise unknown_name("lowering", lowering, LOWERINGS)
     return Job(request, target, shapes, descriptions)
 
 

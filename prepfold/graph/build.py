@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +20,17 @@ END = np.iinfo(np.int32).max
 """The end of a Slice that runs to the end of its axis."""
 
 
+class _Overlay(ChainMap[str, Any]):
+    """Two mappings read as one. Planning is mostly look-ups, for which ChainMap's own `get` is slow."""
+
+    def __init__(self, own: dict[str, Any], base: Mapping[str, Any]) -> None:
+        super().__init__(own, cast(dict[str, Any], base))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        own, base = self.maps
+        return own[key] if key in own else base.get(key, default)
+
+
 class Builder:
     """Collects nodes without touching the graph, so a draft can be priced and thrown away.
 
@@ -32,11 +43,10 @@ class Builder:
         self.constants: dict[str, Array] = {}
         self.types: dict[str, onnx.TypeProto] = {}
         self.aliases: dict[str, str] = {}
+        self.superseded: list[Node] = []
         self._names: set[str] = set()
         self.graph = replace(
-            graph,
-            constants=ChainMap(self.constants, graph.constants),  # type: ignore[arg-type]
-            types=ChainMap(self.types, graph.types),  # type: ignore[arg-type]
+            graph, constants=_Overlay(self.constants, graph.constants), types=_Overlay(self.types, graph.types)
         )
         """Answers for the shapes and values of old and new tensors alike."""
 
@@ -107,6 +117,11 @@ class Builder:
         else:
             self.alias(result, name)
 
+    def supersede(self, later: Node, result: str) -> None:
+        """Have the draft replace a later node too, whose output `result` is."""
+        self.superseded.append(later)
+        self.bind(result, later.output)
+
     def alias(self, result: str, name: str) -> None:
         """Have those who read the graph's tensor `name` read `result`."""
         self.aliases[name] = result
@@ -138,7 +153,9 @@ class Builder:
 
 def apply_edits(graph: Graph, edits: Mapping[Node, Builder]) -> Graph:
     """Put each builder's nodes in the place of the node that it replaces."""
-    body = graph.body.substituted(lambda node: edits[node].nodes if node in edits else [node])
+    nodes: dict[Node, list[Node]] = {later: [] for draft in edits.values() for later in draft.superseded}
+    nodes |= {node: draft.nodes for node, draft in edits.items()}
+    body = graph.body.substituted(lambda node: nodes.get(node, [node]))
     return absorb(replace(graph, body=body), edits.values())
 
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,13 @@ def is_static(shape: Iterable[Dim] | None) -> bool:
 
 
 def tensor_type(dtype: npt.DTypeLike, shape: Sequence[Dim] | None) -> onnx.TypeProto:
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+    """Shared between callers, so never to be edited."""
+    return _tensor_type(np.dtype(dtype), None if shape is None else tuple(shape))
+
+
+@lru_cache(maxsize=4096)
+def _tensor_type(dtype: np.dtype[Any], shape: Shape | None) -> onnx.TypeProto:
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,27 +190,23 @@ class Graph:
         return value if isinstance(value, np.ndarray) else None
 
     def type(self, name: str) -> onnx.TypeProto | None:
+        if (known := self.types.get(name)) is not None:
+            return known
         value = self.constants.get(name)
         if isinstance(value, np.ndarray):
             return tensor_type(value.dtype, value.shape)
-        if value is not None:
-            return onnx.helper.make_tensor_type_proto(value.data_type, value.dims)
-        return self.types.get(name)
+        return None if value is None else onnx.helper.make_tensor_type_proto(value.data_type, value.dims)
 
     def shape(self, name: str) -> Shape | None:
-        if (value := self.value(name)) is not None:
-            return value.shape
         known = self.type(name)
-        if known is None or not known.tensor_type.HasField("shape"):
+        if known is None or not (tensor := known.tensor_type).HasField("shape"):
             return None
         return tuple(
-            dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{UNNAMED}{name}.{axis}"
-            for axis, dim in enumerate(known.tensor_type.shape.dim)
+            dim.dim_value or dim.dim_param or (0 if dim.HasField("dim_value") else f"{UNNAMED}{name}.{axis}")
+            for axis, dim in enumerate(tensor.shape.dim)
         )
 
     def dtype(self, name: str) -> np.dtype[Any] | None:
-        if (value := self.value(name)) is not None:
-            return value.dtype
         known = self.type(name)
         if known is None or not known.tensor_type.elem_type:
             return None

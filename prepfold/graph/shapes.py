@@ -14,6 +14,8 @@ from prepfold.graph.proto import LARGE, node_proto
 
 FUSED_OPS = {"com.microsoft.FusedConv": "Conv", "com.microsoft.FusedGemm": "Gemm"}
 """onnxruntime's ops that are a standard one followed by an activation."""
+_TYPED_BY_SHAPES = {"Conv", "ConvTranspose", "Gather", "MatMul", "Add", "Mul"}
+"""Common ops whose inference is not worth handing constants to."""
 
 
 def unfused(node: Node) -> Node:
@@ -32,7 +34,7 @@ def output_types(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         return {}
     if (scaled := _scaled_shape(graph, node)) is not None:
         return {node.output: tensor_type(graph.dtype(node.inputs[0]) or np.float32, scaled)}
-    values = {name: graph.value(name) for name in node.inputs}
+    values = {name: graph.value(name) for name in node.inputs if node.op not in _TYPED_BY_SHAPES}
     data = {k: numpy_helper.from_array(v) for k, v in values.items() if v is not None and v.size <= LARGE}
     try:
         schema = onnx.defs.get_schema(node.op, graph.opsets.get(node.domain, 1), node.domain)

@@ -29,8 +29,8 @@ class Outcome:
     skipped: tuple[Skipped, ...] = ()
     warnings: tuple[str, ...] = ()
     placements: tuple[Placement, ...] = ()
-    separable: Collection[str] = ()
-    """Tensors whose rewrites can be undone one by one."""
+    separable: Mapping[str, str] = field(default_factory=dict)
+    """For rewrites that can be undone one by one: each tensor that they make, and its key in `Job.undone`."""
 
 
 Pass = Callable[[Graph, Job], Outcome]
@@ -41,7 +41,7 @@ Rewrite = Callable[[Builder, Node], Change | None]
 
 def rewrite_each(graph: Graph, job: Job, kinds: Collection[str], rewrite: Rewrite) -> Outcome:
     """Offer every node of some kinds to `rewrite`, then apply all the drafts at once."""
-    edits, changes, skipped = {}, {}, []
+    edits, changes, skipped = {}, {}, {}
     for node in graph.nodes:
         if node.kind not in kinds:
             continue
@@ -50,8 +50,16 @@ def rewrite_each(graph: Graph, job: Job, kinds: Collection[str], rewrite: Rewrit
             if node.output in job.undone:
                 raise Refusal(job.undone[node.output])
             if change := rewrite(draft, node):
-                edits[node], changes[node.output] = draft, change
+                edits[node], changes[node] = draft, change
         except Refusal as refusal:
-            skipped.append(Skipped(node=node.label, reason=str(refusal)))
+            skipped[node] = Skipped(node=node.label, reason=str(refusal))
     result = apply_edits(graph, edits) if edits else graph
-    return Outcome(result, tuple(changes.values()), tuple(skipped), separable=changes.keys())
+    # A later rewrite may have swallowed an earlier one.
+    made = {name: node for node, draft in edits.items() for new in draft.nodes for name in new.outputs}
+    live = {node for name, node in made.items() if name in result.producers or edits[node].aliases}
+    return Outcome(
+        result,
+        changes=tuple(change for node, change in changes.items() if node in live),
+        skipped=tuple(each for node, each in skipped.items() if node.output in result.producers),
+        separable={name: node.output for name, node in made.items()},
+    )

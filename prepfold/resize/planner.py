@@ -1,65 +1,132 @@
-"""The cheapest legal way to compute a sampling: one lowering, or several in a row."""
+"""The cheapest legal way to compute a sampling: a shortest path, with one lowering for each step."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import heapq
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
 
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph import Builder, Graph, Shape
+from prepfold.graph import Builder, Graph, Node, Shape
 from prepfold.graph.ir import UNNAMED
+from prepfold.resize.lowerings import LAST_RESORT
 from prepfold.resize.lowerings.common import Emit, Lowering
-from prepfold.resize.sampling import Sampling
+from prepfold.resize.reading import NEEDS_SHAPE
+from prepfold.resize.sampling import Axis, Sampling
 from prepfold.resize.splits import splits
+from prepfold.resize.views import through_nchw
 from prepfold.verdicts import Price
+
+Pricer = Callable[[Graph, Iterable[Node]], Price]
 
 
 @dataclass(frozen=True)
 class Plan:
-    steps: tuple[tuple[str, Emit], ...]
-    price: Price
+    steps: tuple[tuple[str, Emit], ...] = ()
+    price: Price = field(default_factory=Price)
 
-    def emit(self, b: Builder, x: str) -> str:
-        for _, step in self.steps:
-            x = step(b, x)
-        return x
+    def __add__(self, other: Plan) -> Plan:
+        return Plan(self.steps + other.steps, self.price + other.price)
 
 
 class Planner:
-    def __init__(self, graph: Graph, lowerings: Mapping[str, Lowering], price: Callable[[Builder], Price]) -> None:
+    def __init__(self, graph: Graph, lowerings: Mapping[str, Lowering], price: Pricer) -> None:
         self.graph, self.lowerings, self.price = graph, lowerings, price
-        self.plans: dict[object, Plan | None] = {}
-        self.refusals: dict[str, None] = {}
+        self._searches: dict[object, _Search] = {}
 
-    def plan(self, sampling: Sampling, leading: Shape, dtype: np.dtype[np.generic]) -> Plan | None:
+    def resample(self, b: Builder, x: str, axes: Mapping[int, Axis]) -> tuple[str, list[str]]:
+        """Emit the best plans for a tensor of any layout. Returns the result and the lowerings used."""
+        used = []
+
+        def lower(image: str, sampling: Sampling) -> str:
+            plan = self.plan(sampling, b.shape(image)[:2], b.dtype(image))
+            if not sampling.is_static and not (plan and plan.price.legal):
+                raise Refusal(f"no legal form works for every input size; {NEEDS_SHAPE}")
+            if plan is None:
+                tried = "no lowering" if len(self.lowerings) > 1 else f"{next(iter(self.lowerings))} never"
+                raise Refusal(f"{tried} gives these weights in {b.dtype(image)} at opset {b.graph.opset}")
+            for name, emit in plan.steps:
+                image = emit(b, image)
+                used.append(name)
+            return image
+
+        return through_nchw(b, x, axes, lower), used
+
+    def plan(self, sampling: Sampling, leading: Shape, dtype: np.dtype[Any]) -> Plan | None:
         """For a tensor with batch and channels `leading`. The plan is illegal only if all are."""
-        if not sampling.resized:
-            return Plan((), Price())
-        key = (sampling.rows.key, sampling.columns.key, leading, dtype)
-        if key not in self.plans:
-            best = min(self._single_steps(sampling, leading, dtype), key=_rank, default=None)
-            for first, second in splits(sampling):
-                head = self.plan(first, leading, dtype)
-                if head and (not best or _rank(head) < _rank(best)) and (tail := self.plan(second, leading, dtype)):
-                    joined = Plan(head.steps + tail.steps, head.price + tail.price)
-                    best = min(best or joined, joined, key=_rank)
-            self.plans[key] = best
-        return self.plans[key]
-
-    def _single_steps(self, sampling: Sampling, leading: Shape, dtype: np.dtype[np.generic]) -> Iterator[Plan]:
-        lengths = [f"{UNNAMED}{i}" if axis.dynamic else axis.length for i, axis in sampling.axes.items()]
-        for name, lowering in self.lowerings.items():
-            for emit in lowering(sampling):
-                draft = Builder(self.graph, "draft")
-                try:
-                    emit(draft, draft.declare("x", dtype, (*leading, *lengths)))
-                except Refusal as refusal:
-                    self.refusals[str(refusal)] = None
-                else:
-                    yield Plan(((name, emit),), self.price(draft))
+        if (leading, dtype) not in self._searches:
+            self._searches[leading, dtype] = _Search(self, leading, dtype)
+        return self._searches[leading, dtype].shortest(sampling) if sampling.resized else Plan()
 
 
-def _rank(plan: Plan) -> tuple[bool, float]:
-    return plan.price.rank
+class _Search:
+    def __init__(self, planner: Planner, leading: Shape, dtype: np.dtype[Any]) -> None:
+        self.planner, self.leading, self.dtype = planner, leading, dtype
+        self.steps: dict[object, Plan | None] = {}
+        pixel = Builder(planner.graph, "pixel")
+        pixel.op("Identity", pixel.declare("x", dtype, (*leading, 1, 1)))
+        self.bytes_per_pixel = planner.price(pixel.graph, pixel.nodes).cost.traffic_bytes / 2
+
+    def shortest(self, sampling: Sampling) -> Plan | None:
+        best, seen, arrival = None, set(), count()
+        frontier = [((False, 0.0), next(arrival), Plan(), sampling)]
+        while frontier:
+            _, _, done, rest = heapq.heappop(frontier)
+            if rest.key in seen or not self.could_beat(best, done, rest):
+                continue
+            seen.add(rest.key)
+            if last := self.step(rest):
+                best = _better(best, done + last)
+            for first, second in splits(rest):
+                if self.could_beat(best, done, first, second) and (head := self.step(first)):
+                    heapq.heappush(frontier, ((done + head).price.rank, next(arrival), done + head, second))
+        return best
+
+    def could_beat(self, best: Plan | None, done: Plan, *steps: Sampling) -> bool:
+        """Whatever its lowering, a step writes its result, and reads as much or else its whole input."""
+        sizes = [(each.rows.length * each.columns.length, each.rows.size * each.columns.size) for each in steps]
+        floor = self.bytes_per_pixel * sum(min(before, after) + after for before, after in sizes)
+        return best is None or (not done.price.legal, done.price.score + floor) < best.price.rank
+
+    def step(self, sampling: Sampling) -> Plan | None:
+        """The best single lowering."""
+        if sampling.key not in self.steps:
+            best = None
+            for name, lowering in self.planner.lowerings.items():
+                if name not in LAST_RESORT or not (best and best.price.legal):
+                    for emit in lowering(sampling):
+                        best = self.tried(name, emit, sampling, best) or best
+            self.steps[sampling.key] = best
+        return self.steps[sampling.key]
+
+    def tried(self, name: str, emit: Emit, sampling: Sampling, rival: Plan | None) -> Plan | None:
+        draft = _Draft(self.planner, rival)
+        lengths = (f"{UNNAMED}{i}" if axis.dynamic else axis.length for i, axis in sampling.axes.items())
+        try:
+            emit(draft, draft.declare("x", self.dtype, (*self.leading, *lengths)))
+        except Refusal:
+            return None
+        return Plan(((name, emit),), draft.price)
+
+
+class _Draft(Builder):
+    """Prices each node as it comes, and gives up once it cannot beat its rival."""
+
+    def __init__(self, planner: Planner, rival: Plan | None) -> None:
+        super().__init__(planner.graph, "draft")
+        self.planner, self.rival, self.price = planner, rival, Price()
+
+    def add(self, node: Node) -> str:
+        output = super().add(node)
+        self.price += self.planner.price(self.graph, [node])
+        if self.rival and self.price.rank >= self.rival.price.rank:
+            raise Refusal("another form is cheaper")
+        return output
+
+
+def _better(first: Plan | None, second: Plan) -> Plan:
+    return second if first is None or second.price.rank < first.price.rank else first

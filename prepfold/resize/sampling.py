@@ -112,12 +112,19 @@ class Sampling:
         return {2: self.rows, 3: self.columns}
 
     @property
+    def key(self) -> tuple[object, ...]:
+        return self.rows.key, self.columns.key
+
+    @property
     def resized(self) -> dict[int, Axis]:
         return {position: axis for position, axis in self.axes.items() if not axis.is_identity}
 
     @property
     def is_static(self) -> bool:
         return not any(axis.dynamic for axis in self.resized.values())
+
+    def distance(self, other: Sampling) -> float:
+        return self.rows.distance(other.rows) + self.columns.distance(other.columns)
 
     @property
     def sole_axis(self) -> tuple[int, Axis] | None:

@@ -13,7 +13,7 @@ from prepfold.resize.sampling import Axis, Sampling
 Lower = Callable[[str, Sampling], str]
 
 
-def resample(b: Builder, x: str, axes: Mapping[int, Axis], lower: Lower) -> str:
+def through_nchw(b: Builder, x: str, axes: Mapping[int, Axis], lower: Lower) -> str:
     """Apply a matrix to each of some axes."""
     shape = b.shape(x)
 

@@ -128,7 +128,7 @@ def _pad(b: Front, node: Node) -> list[Pending]:
     level = uniform(p.affine.preimage(value))
     if level is None:
         p, level = b.centred(p, value), 0.0
-    return [replace(p, raw=b.op("Pad", p.raw, pads=before + after, mode="constant", value=level or None))]
+    return [replace(p, raw=b.op("Pad", p.raw, pads=before + after, mode="constant", value=level))]
 
 
 STEPS: dict[str, Step] = {

@@ -25,10 +25,14 @@ def channels(b: Builder, x: str) -> int:
     return count
 
 
-def weights(b: Builder, x: str, values: Floats) -> Array:
-    """Constants to compute with on `x`."""
+def require_float(b: Builder, x: str) -> None:
     if not b.graph.is_float(x):
         raise Refusal(f"arithmetic on {b.dtype(x)} would round differently")
+
+
+def weights(b: Builder, x: str, values: Floats) -> Array:
+    """Constants to compute with on `x`."""
+    require_float(b, x)
     return b.like(x, values)
 
 
@@ -36,6 +40,13 @@ def for_each_channel(b: Builder, x: str, kernels: Floats) -> Array:
     """Depthwise weights that apply the same kernels `[M, kH, kW]` to every channel."""
     check_size(channels(b, x) * kernels.size)
     return np.tile(weights(b, x, kernels), (channels(b, x), 1, 1))[:, None]
+
+
+def channel_by_channel(b: Builder, x: str, kernels: Floats) -> Array:
+    """Dense ConvTranspose weights that apply kernel `m` to the m-th block of inputs, and mix no channels."""
+    check_size(channels(b, x) ** 2 * kernels.size)
+    diagonal = np.eye(channels(b, x), dtype=b.dtype(x))[..., None, None]
+    return np.concatenate([diagonal * kernel for kernel in weights(b, x, kernels)])
 
 
 def check_size(count: int) -> None:

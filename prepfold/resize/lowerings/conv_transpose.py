@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from prepfold.graph import Builder
 from prepfold.graph.build import END
-from prepfold.resize.lowerings.common import Emit, channels, conv, for_each_channel, onnx_pads
+from prepfold.resize.lowerings.common import Emit, channel_by_channel, channels, conv, for_each_channel, onnx_pads
 from prepfold.resize.periodic import Filtering, Periodic, filterings
 from prepfold.resize.sampling import Floats, Sampling
 
@@ -15,18 +16,19 @@ from prepfold.resize.sampling import Floats, Sampling
 def forms(sampling: Sampling) -> Iterator[Emit]:
     for filtering in filterings(sampling):
         if all(each.filter.down == 1 for each in filtering) and any(each.filter.up > 1 for each in filtering):
-            yield partial(_emit, filtering=filtering, crop_by_slice=False)
-            # Targets limit a ConvTranspose's pads, or want them equal.
-            if any(any(_kernel(each)[1]) for each in filtering):
-                yield partial(_emit, filtering=filtering, crop_by_slice=True)
+            # Targets limit a ConvTranspose's pads, or want them equal, or are not known to take groups.
+            crops = any(any(_kernel(each)[1]) for each in filtering)
+            for crop_by_slice, dense in product((False, True)[: 1 + crops], (False, True)):
+                yield partial(_emit, filtering=filtering, crop_by_slice=crop_by_slice, dense=dense)
 
 
-def _emit(b: Builder, x: str, filtering: Filtering, crop_by_slice: bool) -> str:
+def _emit(b: Builder, x: str, filtering: Filtering, crop_by_slice: bool, dense: bool) -> str:
     (rows, row_crop), (columns, column_crop) = map(_kernel, filtering)
-    kernel = for_each_channel(b, x, np.outer(rows, columns)[None])
+    kernel = (channel_by_channel if dense else for_each_channel)(b, x, np.outer(rows, columns)[None])
     strides = [each.filter.up for each in filtering]
     pads = [0] * 4 if crop_by_slice else onnx_pads([row_crop, column_crop])
-    y = conv(b, filtering.extend(b, x), kernel, "ConvTranspose", group=channels(b, x), strides=strides, pads=pads)
+    group = 1 if dense else channels(b, x)
+    y = conv(b, filtering.extend(b, x), kernel, "ConvTranspose", group=group, strides=strides, pads=pads)
     if crop_by_slice:
         crops = {2: row_crop, 3: column_crop}
         y = b.slice(y, {axis: range(crop[0], -crop[1] or END) for axis, crop in crops.items() if any(crop)})

@@ -8,7 +8,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, is_static
 from prepfold.graph.shapes import scaled_length
-from prepfold.resize.lowerings.common import Emit
+from prepfold.resize.lowerings.common import Emit, require_float
 from prepfold.resize.method import Method
 from prepfold.resize.sampling import Axis, Sampling
 
@@ -38,8 +38,8 @@ def _computes(method: Method, axis: Axis) -> bool:
 
 
 def resize(b: Builder, x: str, method: Method, sampling: Sampling, by_sizes: bool) -> str:
-    if method.mode != "nearest" and not b.graph.is_float(x):
-        raise Refusal(f"interpolating {b.dtype(x)} would round differently")
+    if method.mode != "nearest":
+        require_float(b, x)
     axes = list(sampling.axes.values())
     if b.graph.opset < 11:
         return _before_opset_11(b, x, method, axes, by_sizes)
@@ -65,6 +65,8 @@ def _before_opset_11(b: Builder, x: str, method: Method, axes: Sequence[Axis], b
 
 def _scales(axes: Sequence[Axis]) -> Array:
     scales = np.array([1, 1, *(np.float32(axis.size) / np.float32(axis.length) for axis in axes)], np.float32)
-    if any(scaled_length(axis.length, scale) != axis.size for axis, scale in zip(axes, scales[2:], strict=True)):
-        raise Refusal("as a float32 scale, the ratio loses a pixel")
+    for axis, scale in zip(axes, scales[2:], strict=True):
+        # Runtimes and converters multiply in float32 or in float64.
+        if {scaled_length(axis.length, scale), int(axis.length * float(scale))} != {axis.size}:
+            raise Refusal("as a float32 scale, the ratio loses a pixel")
     return scales

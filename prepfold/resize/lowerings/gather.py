@@ -1,0 +1,47 @@
+"""Any band: fetch each output's taps side by side, weigh them, and add them up with a strided Conv."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from prepfold.errors import Refusal
+from prepfold.graph import Builder
+from prepfold.resize.lowerings.common import Emit, channels, conv, for_each_channel, weights
+from prepfold.resize.sampling import Axis, Indices, Sampling, along
+
+Fetch = Callable[[Builder, str, int, Indices], str]
+
+_MAX_SLICES = 1024
+
+
+def forms(sampling: Sampling) -> Iterator[Emit]:
+    if sole := sampling.sole_axis:
+        yield partial(_emit, position=sole[0], axis=sole[1], fetch=_by_gather)
+
+
+def slice_forms(sampling: Sampling) -> Iterator[Emit]:
+    if sole := sampling.sole_axis:
+        yield partial(_emit, position=sole[0], axis=sole[1], fetch=_by_slices)
+
+
+def _emit(b: Builder, x: str, position: int, axis: Axis, fetch: Fetch) -> str:
+    y = fetch(b, x, position, axis.index.clip(0, axis.length - 1).ravel())
+    if not axis.only_picks:
+        y = b.op("Mul", y, weights(b, x, along(position, axis.weights)))
+    if axis.taps == 1:
+        return y
+    window = along(position, np.ones(axis.taps))[0]
+    return conv(b, y, for_each_channel(b, y, window), group=channels(b, y), strides=list(window.shape[1:]))
+
+
+def _by_gather(b: Builder, x: str, position: int, index: Indices) -> str:
+    return b.op("Gather", x, index, axis=position)
+
+
+def _by_slices(b: Builder, x: str, position: int, index: Indices) -> str:
+    runs = [range(int(run[0]), int(run[-1]) + 1) for run in np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)]
+    if len(runs) > _MAX_SLICES:
+        raise Refusal(f"it would need {len(runs)} Slices")
+    slices = {run: b.slice(x, {position: run}) for run in dict.fromkeys(runs)}
+    return b.concat([slices[run] for run in runs], position)
