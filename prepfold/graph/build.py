@@ -155,7 +155,7 @@ def apply_edits(graph: Graph, edits: Mapping[Node, Builder]) -> Graph:
     """Put each builder's nodes in the place of the node that it replaces."""
     nodes: dict[Node, list[Node]] = {later: [] for draft in edits.values() for later in draft.superseded}
     nodes |= {node: draft.nodes for node, draft in edits.items()}
-    body = graph.body.substituted(lambda node: nodes.get(node, [node]))
+    body = graph.body.substituted(lambda node: nodes.get(node, [node])).sorted()
     return absorb(replace(graph, body=body), edits.values())
 
 

@@ -19,6 +19,8 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 
+from prepfold.errors import InputError
+
 Array = npt.NDArray[Any]
 Dim = int | str
 """A length, or the symbol of one that is known only at run time."""
@@ -107,6 +109,23 @@ class Block:
             new.with_blocks(lambda block: block.substituted(change)) for node in self.nodes for new in change(node)
         )
         return replace(self, nodes=tuple(nodes))
+
+    def sorted(self) -> Block:
+        """With every node after those that it reads. Nodes that already are keep their order."""
+        producers = {name: node for node in self.nodes for name in node.outputs}
+        placed: dict[Node, None] = {}
+        entered, stack = set(), list(reversed(self.nodes))
+        while stack:
+            node = stack[-1]
+            waiting = [maker for name in node.reads if (maker := producers.get(name)) and maker not in placed]
+            if not waiting:
+                placed[stack.pop()] = None
+            elif node in entered:
+                raise InputError(f"The model has a cycle through node {node.label!r}. Export it again.")
+            else:
+                entered.add(node)
+                stack += waiting
+        return replace(self, nodes=tuple(node.with_blocks(Block.sorted) for node in placed))
 
     def pruned(self) -> Block:
         """Drop the nodes that no output depends on."""

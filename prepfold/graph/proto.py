@@ -159,7 +159,8 @@ class _Reader:
                 nodes.append(self.passed_through(name, is_main=not outer))
                 outputs[position] = nodes[-1].output
                 computed.add(nodes[-1].output)
-        return Block(_in_execution_order(nodes), self.resolve(inputs, scope), tuple(outputs), proto.name)
+        # Hand-edited models are often unsorted, which onnxruntime forgives.
+        return Block(tuple(nodes), self.resolve(inputs, scope), tuple(outputs), proto.name).sorted()
 
     def passed_through(self, name: str, is_main: bool) -> Node:
         other = self.claim(name)
@@ -228,22 +229,3 @@ def _declared_type(proto: onnx.TypeProto) -> onnx.TypeProto:
         if dim.dim_value < 0 or dim.dim_param == "?":  # Paddle's and TensorFlow's spellings of "any".
             dim.ClearField("value")
     return known
-
-
-def _in_execution_order(nodes: list[Node]) -> tuple[Node, ...]:
-    """Hand-edited models are often unsorted, which onnxruntime forgives. A sorted one keeps its order."""
-    producers = {name: node for node in nodes for name in node.outputs}
-    placed: dict[Node, None] = {}
-    entered = set()
-    stack = nodes[::-1]
-    while stack:
-        node = stack[-1]
-        waiting = [maker for name in node.reads if (maker := producers.get(name)) and maker not in placed]
-        if not waiting:
-            placed[stack.pop()] = None
-        elif node in entered:
-            raise InputError(f"The model has a cycle through node {node.label!r}. Export it again.")
-        else:
-            entered.add(node)
-            stack += waiting
-    return tuple(placed)

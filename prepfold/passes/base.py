@@ -10,6 +10,7 @@ from prepfold.options import Request
 from prepfold.preprocess.description import Description
 from prepfold.results import Change, Placement, Skipped
 from prepfold.targets.target import Target
+from prepfold.verdicts import STATUSES, Price
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def rewrite_each(graph: Graph, job: Job, kinds: Collection[str], rewrite: Rewrit
             if node.output in job.undone:
                 raise Refusal(job.undone[node.output])
             if change := rewrite(draft, node):
+                if any(each.label in job.request.keep for each in (node, *draft.superseded)):
+                    raise Refusal("--keep asks for that")
                 edits[node], changes[node] = draft, change
         except Refusal as refusal:
             skipped[node] = Skipped(node=node.label, reason=str(refusal))
@@ -63,3 +66,26 @@ def rewrite_each(graph: Graph, job: Job, kinds: Collection[str], rewrite: Rewrit
         skipped=tuple(each for node, each in skipped.items() if node.output in result.producers),
         separable={name: node.output for name, node in made.items()},
     )
+
+
+def rewrite_objected(
+    graph: Graph, job: Job, kinds: Collection[str], rewrite: Callable[[Builder, Node], str | None]
+) -> Outcome:
+    """Rewrite the nodes that the target objects to, where it likes the result better."""
+
+    def worst(price: Price) -> int:
+        return max((STATUSES.index(verdict.status) for verdict in price.objections), default=0)
+
+    def if_objected(b: Builder, node: Node) -> Change | None:
+        before = job.target.price(graph, [node])
+        if worst(before) <= STATUSES.index("undocumented") or graph.is_constant(node.output):
+            return None
+        if (summary := rewrite(b, node)) is None:
+            return None
+        before, after = before + job.target.price(graph, b.superseded), job.target.price_draft(b)
+        # Where nothing is known, standard ops are still the better bet than a custom one.
+        if worst(after) < worst(before) or (node.domain and worst(after) == worst(before)):
+            return Change(node=node.label, summary=summary, cost_before=before.cost, cost_after=after.cost)
+        return None
+
+    return rewrite_each(graph, job, kinds, if_objected)

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph
-from prepfold.passes import approximate_resize, prepare, resize
+from prepfold.passes import approximate_resize, arithmetic, decompose, focus, merge_pad, prepare, resize, versions
 from prepfold.passes.base import Job, Outcome, Pass
 from prepfold.passes.preprocess import move_preprocessing
 from prepfold.results import Skipped
@@ -15,10 +15,21 @@ PASSES: dict[str, Pass] = {
     "inline-functions": prepare.inline_functions,
     "pin-shapes": prepare.pin_shapes,
     "fold-constants": prepare.fold_constants,
+    "raise-opset": versions.raise_opset,
+    "decompose": decompose.decompose,
+    "drop-no-ops": arithmetic.drop_no_ops,
+    "merge-pad": merge_pad.merge_pads,
+    "fuse-focus": focus.fuse_focus,
     "preprocess": move_preprocessing,
     "approximate-resize": approximate_resize.approximate,
     "legalize-resize": resize.legalize,
+    "lower-opset": versions.lower_opset,
+    "sub-div": arithmetic.to_add_and_mul,
+    "matmul-ranks": arithmetic.equalize_ranks,
+    "tidy-header": versions.tidy_header,
 }
+LAST_PREPARATION = "fold-constants"
+"""Up to here, passes do only what every converter does too. An audit judges the model as it then stands."""
 WHOLE_PASS = ""
 """In place of a tensor's name: everything that the pass did is undone."""
 
@@ -35,6 +46,10 @@ def run_passes(graph: Graph, job: Job, undone: Mapping[str, Mapping[str, str]] |
         graph = outcomes[name].graph
     _check_node_names(job, outcomes["inline-functions"].graph)
     return outcomes
+
+
+def final(outcomes: Mapping[str, Outcome]) -> Graph:
+    return outcomes[next(reversed(PASSES))].graph
 
 
 def _check_node_names(job: Job, graph: Graph) -> None:

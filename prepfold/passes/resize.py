@@ -54,8 +54,6 @@ class Legalizer:
         current, forced = self.price(node), self.forced(node)
         if not forced and all(verdict.status == "undocumented" for verdict in current.objections):
             return None
-        if node.label in self.job.request.keep:
-            raise Refusal("--keep asks for that")
         try:
             option, after = self.best(node)
         except Refusal:
@@ -99,7 +97,7 @@ class Legalizer:
         for chain, axes in self.chains(node, resize.axes):
             if len(chain) > 1:
                 yield _Option(partial(self.alone, chain=chain, axes=axes), chain)
-            if conv and axes and set(axes) <= {2, 3}:
+            if conv and conv.label not in self.job.request.keep and axes and set(axes) <= {2, 3}:
                 yield _Option(partial(self.absorbed, chain=chain, axes=axes, conv=conv), (*chain, conv))
                 keeps_flat = all(np.abs(axis.weights.sum(axis=1) - 1).max() <= SAME for axis in axes.values())
                 if keeps_flat and is_pointwise(self.graph, conv):

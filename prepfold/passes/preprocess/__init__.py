@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from prepfold.graph import Graph
+from prepfold.graph.patterns import own_normalization
 from prepfold.passes.base import Job, Outcome
-from prepfold.passes.preprocess.steps import own_normalization
 from prepfold.passes.preprocess.walk import rebuild_front
 from prepfold.preprocess.description import METADATA_KEY, Description, from_metadata, to_metadata
 from prepfold.preprocess.resolve import describe, doubts, image_layouts

@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph import Graph, Node
+from prepfold.graph import Node
 from prepfold.graph.parameters import pad_amounts, parameters
+from prepfold.graph.patterns import ARITHMETIC
 from prepfold.passes.preprocess.pending import IN_ORDER, Front, Pending, uniform
 from prepfold.preprocess.affine import Affine
 
 Step = Callable[[Front, Node], list[Pending]]
 """What is pending for each of a node's outputs."""
-
-ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
 def _identity(b: Front, node: Node) -> list[Pending]:
@@ -145,16 +144,3 @@ STEPS: dict[str, Step] = {
     "SpaceToDepth": _space_to_depth,
     "Pad": _pad,
 }
-
-
-def own_normalization(graph: Graph, image: str) -> list[Node]:
-    """The nodes with which a model itself shifts or scales its input, before any layer."""
-    reached, found = {image}, []
-    for node in graph.body.nodes:
-        data = [name for name in node.inputs if name and not graph.is_constant(name)]
-        if node.kind in STEPS and node.kind != "BatchNormalization" and data and reached.issuperset(data):
-            if node.kind in ARITHMETIC and len(data) == 2:
-                continue
-            reached.update(node.outputs)
-            found += [node] * (node.kind in ARITHMETIC)
-    return found

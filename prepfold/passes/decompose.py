@@ -1,0 +1,136 @@
+"""Spelling out, in older and plainer ops, those that a target or an opset lacks."""
+
+from collections.abc import Callable
+from functools import partial
+from math import pi, sqrt
+
+import numpy as np
+
+from prepfold.errors import Refusal
+from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.shapes import unfused
+from prepfold.passes.base import Job, Outcome, rewrite_objected
+
+Decomposition = Callable[[Builder, Node], str]
+
+
+def decompose(graph: Graph, job: Job) -> Outcome:
+    return rewrite_objected(graph, job, DECOMPOSITIONS, spell_out)
+
+
+def spell_out(b: Builder, node: Node) -> str:
+    if any(b.base.consumers[name] or name in b.base.results for name in node.outputs[1:] if name):
+        raise Refusal("more than its first output is used")
+    b.bind(DECOMPOSITIONS[node.kind](b, node), node.output)
+    return f"{node.op} became {', '.join(dict.fromkeys(each.op for each in b.nodes))}"
+
+
+def _with_activation(b: Builder, node: Node) -> str:
+    y = b.copy(unfused(node))
+    y = b.op("Add", y, node.inputs[3]) if node.input(3) else y
+    activation = node.attrs["activation"]
+    names = ("min", "max") if activation == "Clip" else ("alpha", "beta", "gamma")
+    listed = dict(zip(names, node.attrs.get("activation_params", ()), strict=False))
+    named = {name: node.attrs[key] for name in names if (key := f"activation_{name}") in node.attrs}
+    return b.op(activation, y, **listed, **named)
+
+
+def _fused_matmul(b: Builder, node: Node) -> str:
+    if node.attrs.get("transBatchA") or node.attrs.get("transBatchB"):
+        raise Refusal("it transposes batch axes")
+    operands = []
+    for name, flag in zip(node.inputs, ("transA", "transB"), strict=True):
+        axes = list(range(len(b.shape(name))))
+        operands.append(b.transpose(name, axes[:-2] + axes[-2:][::-1]) if node.attrs.get(flag) else name)
+    y, alpha = b.op("MatMul", *operands), node.attrs.get("alpha", 1.0)
+    return y if alpha == 1 else b.op("Mul", y, b.like(y, alpha))
+
+
+def _gelu(b: Builder, node: Node, by_tanh: bool = False) -> str:
+    x = b.op("Add", *node.inputs) if node.input(1) else node.inputs[0]
+    if by_tanh or node.attrs.get("approximate") == "tanh":
+        slope = b.op("Add", b.op("Mul", b.op("Mul", x, x), b.like(x, 0.044715 * sqrt(2 / pi))), b.like(x, sqrt(2 / pi)))
+        curve = b.op("Tanh", b.op("Mul", x, slope))
+    else:  # In PyTorch's order, which converters recognize.
+        curve = b.op("Erf", b.op("Div", x, b.like(x, sqrt(2))))
+    return b.op("Mul", b.op("Mul", x, b.op("Add", curve, b.like(x, 1))), b.like(x, 0.5))
+
+
+def _swish(b: Builder, node: Node, default: float) -> str:
+    x, alpha = node.inputs[0], node.attrs.get("alpha", default)
+    return b.op("Mul", x, b.op("Sigmoid", x if alpha == 1 else b.op("Mul", x, b.like(x, alpha))))
+
+
+def _hard_swish(b: Builder, node: Node) -> str:
+    """By Clip, which more NPUs run than HardSigmoid."""
+    x = node.inputs[0]
+    gate = b.op("Clip", b.op("Add", x, b.like(x, 3)), min=0.0, max=6.0)
+    return b.op("Mul", x, b.op("Mul", gate, b.like(x, 1 / 6)))
+
+
+def _hard_sigmoid(b: Builder, node: Node) -> str:
+    x = node.inputs[0]
+    line = b.op("Add", b.op("Mul", x, b.like(x, node.attrs.get("alpha", 0.2))), b.like(x, node.attrs.get("beta", 0.5)))
+    return b.op("Clip", line, min=0.0, max=1.0)
+
+
+def _standardized(b: Builder, x: str, first_axis: int, epsilon: float, centre: bool = True) -> str:
+    rank = len(b.shape(x))
+    mean = partial(b.op, "ReduceMean", axes=list(range(first_axis % rank, rank)))
+    wide = b.cast(x, np.promote_types(b.dtype(x), np.float32))  # Squares overflow float16.
+    deviation = b.op("Sub", wide, mean(wide)) if centre else wide
+    variance = mean(b.op("Pow", deviation, b.like(wide, 2)))
+    return b.cast(b.op("Div", deviation, b.op("Sqrt", b.op("Add", variance, b.like(wide, epsilon)))), b.dtype(x))
+
+
+def _layer_norm(b: Builder, node: Node, centre: bool = True) -> str:
+    y = _standardized(b, node.inputs[0], node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5), centre)
+    y = b.op("Mul", y, node.inputs[1])
+    return b.op("Add", y, node.inputs[2]) if node.input(2) else y
+
+
+def _skip_layer_norm(b: Builder, node: Node) -> str:
+    x = b.op("Add", *node.inputs[:2])
+    x = b.op("Add", x, node.inputs[4]) if node.input(4) else x
+    y = b.op("Mul", _standardized(b, x, -1, node.attrs.get("epsilon", 1e-12)), node.inputs[2])
+    return b.op("Add", y, node.inputs[3]) if node.input(3) else y
+
+
+def _group_norm(b: Builder, node: Node) -> str:
+    x, shape = node.inputs[0], b.shape(node.inputs[0])
+    dims, scale, bias = [dim for dim in shape[1:] if isinstance(dim, int)], *map(b.graph.value, node.inputs[1:])
+    if len(dims) < len(shape) - 1 or scale is None or bias is None:
+        raise Refusal("it needs a static size and constant weights")
+    grouped = b.reshape(x, [0, node.attrs["num_groups"], -1])
+    y = b.reshape(_standardized(b, grouped, 2, node.attrs.get("epsilon", 1e-5)), [0, *dims])
+    # Opset 18 has one weight for each group, and opset 21 one for each channel.
+    scale, bias = (each.repeat(dims[0] // each.size).reshape(-1, *[1] * (len(dims) - 1)) for each in (scale, bias))
+    return b.op("Add", b.op("Mul", y, scale), bias)
+
+
+def _or_equal(b: Builder, node: Node, opposite: str) -> str:
+    return b.op("Not", b.op(opposite, *node.inputs))
+
+
+DECOMPOSITIONS: dict[str, Decomposition] = {
+    "com.microsoft.FusedConv": _with_activation,
+    "com.microsoft.FusedGemm": _with_activation,
+    "com.microsoft.FusedMatMul": _fused_matmul,
+    "com.microsoft.Gelu": _gelu,
+    "com.microsoft.BiasGelu": _gelu,
+    "com.microsoft.FastGelu": partial(_gelu, by_tanh=True),
+    "com.microsoft.QuickGelu": partial(_swish, default=1.702),
+    "com.microsoft.SkipLayerNormalization": _skip_layer_norm,
+    "Gelu": _gelu,
+    "Swish": partial(_swish, default=1.0),
+    "Mish": lambda b, node: b.op("Mul", node.inputs[0], b.op("Tanh", b.op("Softplus", node.inputs[0]))),
+    "HardSwish": _hard_swish,
+    "HardSigmoid": _hard_sigmoid,
+    "LayerNormalization": _layer_norm,
+    "RMSNormalization": partial(_layer_norm, centre=False),
+    "SimplifiedLayerNormalization": partial(_layer_norm, centre=False),
+    "GroupNormalization": _group_norm,
+    "GreaterOrEqual": partial(_or_equal, opposite="Less"),
+    "LessOrEqual": partial(_or_equal, opposite="Greater"),
+    "CastLike": lambda b, node: b.cast(node.inputs[0], b.dtype(node.inputs[1])),
+}

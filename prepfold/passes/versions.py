@@ -1,0 +1,109 @@
+"""Moving a model to an opset and an IR version that the target accepts, and dropping imports it does not use."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import onnx
+
+from prepfold.errors import Refusal
+from prepfold.graph import Builder, Graph
+from prepfold.graph.build import apply_edits
+from prepfold.passes.base import Job, Outcome, rewrite_each
+from prepfold.passes.decompose import DECOMPOSITIONS, spell_out
+from prepfold.passes.opset_forms import Move, exists_at
+from prepfold.results import Change, Skipped
+
+_OLDEST_OPSET, _OLDEST_IR = 9, 4
+_EXPRESSIVE_OPSET = 11
+"""The first in which a Resize can say how it samples, so the least that is worth raising a model to."""
+
+
+def raise_opset(graph: Graph, job: Job) -> Outcome:
+    """Early in the pipeline, so that other passes can use the newer ops."""
+    newer = range(graph.opset + 1, onnx.defs.onnx_opset_version() + 1)
+    return _move_opset(graph, job, sorted(newer, key=lambda opset: opset < _EXPRESSIVE_OPSET))
+
+
+def lower_opset(graph: Graph, job: Job) -> Outcome:
+    """Late in the pipeline, when what the old opset cannot say has been rewritten."""
+    return _move_opset(graph, job, range(graph.opset - 1, _OLDEST_OPSET - 1, -1))
+
+
+def tidy_header(graph: Graph, job: Job) -> Outcome:
+    if not job.request.target:
+        return Outcome(graph)
+    used = {"", *(node.domain for node in graph.nodes)}
+    changes = []
+    if not graph.header.functions and (unused := [domain for domain in graph.opsets if domain not in used]):
+        graph = _with_opsets(graph, {domain: version for domain, version in graph.opsets.items() if domain in used})
+        changes.append(Change(node=graph.body.name, summary=f"dropped the unused imports of {', '.join(unused)}"))
+    current = graph.header.ir_version
+    oldest = max(_oldest_ir(graph), _OLDEST_IR)
+    if ir := _first_accepted(graph, job, range(current - 1, oldest - 1, -1), _with_ir):
+        graph = _with_ir(graph, ir)
+        changes.append(Change(node=graph.body.name, summary=f"IR version {current} became {ir}"))
+    return Outcome(graph, tuple(changes))
+
+
+def _first_accepted(graph: Graph, job: Job, versions: Iterable[int], at: Callable[[Graph, int], Graph]) -> int | None:
+    """The first version that settles one of the target's objections to the model and raises none."""
+
+    def objections(each: Graph) -> set[str]:
+        return {verdict.rule for verdict in job.target.judge_model(each)}
+
+    current = objections(graph)
+    return (
+        next((version for version in versions if objections(at(graph, version)) < current), None) if current else None
+    )
+
+
+def _move_opset(graph: Graph, job: Job, candidates: Iterable[int]) -> Outcome:
+    opset = _first_accepted(graph, job, candidates, _at_opset)
+    if opset is None:
+        return Outcome(graph)
+    lacking = {kind for kind in DECOMPOSITIONS if "." not in kind and not exists_at(kind, opset)}
+    plain = rewrite_each(graph, job, lacking, lambda b, node: Change(node=node.label, summary=spell_out(b, node)))
+    move = Move(plain.graph, _at_opset(plain.graph, opset), job.target)
+    edits, obstacles = {}, []
+    for node in filter(move.concerns, plain.graph.nodes):
+        try:
+            edits[node] = Builder(move.new, node.output)
+            move.translate(edits[node], node)
+        except Refusal as refusal:
+            obstacles.append(Skipped(node=node.label, reason=f"it keeps the model from opset {opset}: {refusal}"))
+    if obstacles:
+        return Outcome(graph, skipped=tuple(obstacles))
+    moved = apply_edits(move.new, edits)
+    moved = _with_ir(moved, max(moved.header.ir_version, _oldest_ir(moved)))
+    summary = Change(node=graph.body.name, summary=f"opset {graph.opset} became {opset}")
+    return Outcome(moved, (summary, *plain.changes))
+
+
+def _at_opset(graph: Graph, opset: int) -> Graph:
+    return _with_opsets(graph, {**graph.opsets, "": opset})
+
+
+def _with_opsets(graph: Graph, opsets: dict[str, int]) -> Graph:
+    def edit(header: onnx.ModelProto) -> None:
+        header.ClearField("opset_import")
+        header.opset_import.extend(onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items())
+
+    return graph.with_header(edit)
+
+
+def _oldest_ir(graph: Graph) -> int:
+    """An opset's types came with the IR version of the same release."""
+    return int(onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset)], ignore_unknown=True))
+
+
+def _with_ir(graph: Graph, ir: int) -> Graph:
+    """Metadata on anything but the model itself came with IR 10."""
+    strips = ir < 10 <= graph.header.ir_version
+
+    def edit(header: onnx.ModelProto) -> None:
+        header.ir_version = ir
+        for part in (header.graph, *header.graph.input, *header.graph.output) if strips else ():
+            part.ClearField("metadata_props")
+
+    body = graph.body.substituted(lambda node: [replace(node, extras=b"")]) if strips else graph.body
+    return replace(graph, body=body).with_header(edit)
