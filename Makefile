@@ -10,7 +10,7 @@ demo: $(VENV)/ready
 		--recipe passes/imagenet-rgb-camera.toml --target no-resize
 
 test: $(VENV)/ready
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not slow"
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

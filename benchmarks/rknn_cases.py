@@ -129,6 +129,19 @@ def others(rng: Rng) -> Case:
     )
 
 
+def plain(rng: Rng) -> Case:
+    """Ops that need no attributes, for the lists of what runs where."""
+    shape = [1, 16, 16, 16]
+    if rng.random() < 0.25:
+        op = _pick(rng, "Add", "Sub", "Mul", "Div", "Max", "Min", "Pow", "PRelu")
+        return Case(op, shape, [np.full((16, 1, 1), 1.5, np.float32)], {})
+    unary = (
+        "Abs Atan Ceil Celu Cos Elu Erf Exp Floor GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Hardmax "
+        "LeakyRelu LogSoftmax LpNormalization Neg Round Selu Sigmoid Sign Sin Softmax Softplus Softsign Sqrt Tan Tanh"
+    )
+    return Case(_pick(rng, *unary.split()), shape, [], {})
+
+
 GENERATORS: dict[str, Callable[[Rng], Case]] = {
-    each.__name__: each for each in (resize, transpose, gather, conv_transpose, conv, others)
+    each.__name__: each for each in (resize, transpose, gather, conv_transpose, conv, others, plain)
 }

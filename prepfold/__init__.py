@@ -8,34 +8,34 @@ from typing import TYPE_CHECKING
 
 from prepfold.errors import InputError, PrepfoldError, VerificationError
 from prepfold.options import Options, Preprocessing
-from prepfold.results import Audit, Change, Check, Conversion, Cost, Finding, PassReport, Placement, Skipped
+from prepfold.report.files import write_report
+from prepfold.results import Audit, Check, Conversion, Finding, Targets
 
 if TYPE_CHECKING:
     from prepfold.commands.audit import audit
     from prepfold.commands.convert import convert
+    from prepfold.commands.targets import list_targets
     from prepfold.commands.verify import verify
 
 __all__ = [
     "Audit",
-    "Change",
     "Check",
     "Conversion",
-    "Cost",
     "Finding",
     "InputError",
     "Options",
-    "PassReport",
-    "Placement",
     "PrepfoldError",
     "Preprocessing",
-    "Skipped",
+    "Targets",
     "VerificationError",
     "audit",
     "convert",
+    "list_targets",
     "verify",
+    "write_report",
 ]
 
-_COMMANDS = {"audit": "audit", "convert": "convert", "verify": "verify"}
+_COMMANDS = {"audit": "audit", "convert": "convert", "list_targets": "targets", "verify": "verify"}
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for a lazy one.
 

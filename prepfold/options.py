@@ -38,13 +38,15 @@ class Options(Preprocessing, total=False):
     input: str | Sequence[str]
     inputs: Mapping[str, Preprocessing]
     input_shape: str | Sequence[int] | Sequence[str] | Mapping[str, Sequence[int]]
-    target: PathLike
+    target: PathLike | Sequence[PathLike]
     precision: str
     preprocess: str
     border: str
     allow_approximate: bool
     keep: str | Sequence[str]
     lowering: str | Sequence[str] | Mapping[str, str]
+    accept: str | Sequence[str]
+    fail_on: str
 
 
 PER_INPUT: dict[str, values.Parser] = {
@@ -62,13 +64,15 @@ PER_INPUT: dict[str, values.Parser] = {
 GENERAL: dict[str, values.Parser] = {
     "input": values.names,
     "input_shape": values.shapes,
-    "target": lambda flag, value: str(value),
+    "target": values.paths,
     "precision": values.choice(("int8", "fp16")),
     "preprocess": values.choice(("auto", "fold", "insert", "vendor")),
     "border": values.choice(("auto", "map", "pad", "add")),
     "allow_approximate": values.switch,
     "keep": values.names,
     "lowering": values.assignments,
+    "accept": values.names,
+    "fail_on": values.choice(("unknown", "cpu", "wrong", "unsupported", "never")),
 }
 
 
@@ -80,7 +84,7 @@ class Request:
     """By input name; "" stands for the model's only image."""
     input: tuple[str, ...] = ()
     input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    target: str | None = None
+    target: tuple[str, ...] = ()
     precision: str | None = None
     preprocess: str = "auto"
     border: str = "auto"
@@ -88,6 +92,8 @@ class Request:
     keep: tuple[str, ...] = ()
     lowering: Mapping[str, str] = field(default_factory=dict)
     """By node; "" stands for every Resize."""
+    accept: tuple[str, ...] = ()
+    fail_on: str = "cpu"
 
 
 def read_options(options: Mapping[str, Any]) -> Request:
@@ -142,8 +148,8 @@ def _read_recipe(path: Path) -> _Layer:
         layer = _Layer.of(entries)
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
-    if layer.general.get("target", "").endswith(".toml"):
-        layer.general["target"] = str(path.parent / layer.general["target"])
+    if targets := layer.general.get("target"):
+        layer.general["target"] = tuple(str(path.parent / each) if each.endswith(".toml") else each for each in targets)
     return layer
 
 

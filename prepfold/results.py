@@ -99,6 +99,7 @@ class Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    target: str
     node: str
     op_type: str
     status: str
@@ -109,6 +110,7 @@ class Finding:
     """`measured`, `documented`, `reported` or `unknown`."""
     rule: str
     fixable: bool = False
+    accepted: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +122,9 @@ class Layer:
     device: str
     cycles: int
     traffic_kb: int
+    node: str | None = None
+    expected: str | None = None
+    """Where the target's rules put that node: `npu`, `cpu`, `unsupported` or `unknown`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,17 +138,73 @@ class Compilation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit(Result):
-    target: str
+class Partition:
+    device: str
+    """`npu`, `cpu` or `unsupported`."""
+    nodes: int
+    ops: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Partitioning:
+    partitions: tuple[Partition, ...]
+    crossings: int
+    """The tensors that go from one device to another."""
+    crossing_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """A model on one target, as it comes and after `convert`."""
+
+    name: str
+    title: str
     precision: str
     passed: bool
+    before: Partitioning
+    after: Partitioning
+    compiler: Compilation | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit(Result):
+    passed: bool
     findings: tuple[Finding, ...]
+    targets: tuple[Assessment, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleInfo:
+    rule: str
+    ops: tuple[str, ...]
+    when: str | None
+    unless: str | None
+    status: str
+    reason: str
+    source: str
+    evidence: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetInfo:
+    name: str
+    title: str
+    precisions: tuple[str, ...]
+    measured: bool
+    """Whether rules were held against the vendor's real compiler."""
+    rules: tuple[RuleInfo, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets(Result):
+    targets: tuple[TargetInfo, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conversion(Result):
     output: str | None
-    target: str | None
+    targets: tuple[Assessment, ...]
+    """The one target, if one was named."""
     passes: tuple[PassReport, ...]
     placements: tuple[Placement, ...]
     inputs: dict[str, str]

@@ -91,6 +91,12 @@ def names(flag: str, value: Any) -> tuple[str, ...]:
     return found
 
 
+def paths(flag: str, value: Any) -> tuple[str, ...]:
+    """Names or files. Names may be joined by commas."""
+    given = map(str, value if isinstance(value, list | tuple) else [value])
+    return tuple(part for each in given for part in ([each] if each.endswith(".toml") else each.split(",")))
+
+
 def assignments(flag: str, value: Any) -> dict[str, str]:
     """`[NAME:]WORD`, a list of those, or a table."""
     if isinstance(value, dict):

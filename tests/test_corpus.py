@@ -2,7 +2,7 @@
 
 import onnx
 import pytest
-from support import CORPUS, PINNED, assert_close, frame_and_input, ops_before, run, shape_of, where
+from support import CORPUS, PINNED, assert_close, frame_and_input, noise, ops_before, run, shape_of, where
 
 import prepfold
 
@@ -31,3 +31,32 @@ def test_nanodet_takes_raw_rgb_bytes(corpus, cli):
     assert cli("convert", original, "-o", "out.onnx", *flags.split()).exit_code == 0
     assert ops_before(onnx.load("out.onnx")) == ["Cast", "Transpose", "Add"]
     assert cli("verify", original, "out.onnx").exit_code == 0
+
+
+@pytest.mark.parametrize("name", ["upernet", "segformer", "depth_anything"])
+def test_todays_exports_reach_what_horizon_accepts(corpus, name):
+    model = onnx.load(corpus / "models" / f"{name}.onnx")
+    converted = prepfold.convert(model, target="horizon-x5", **PINNED.get(name, {})).model
+    assert ([(each.domain, each.version) for each in converted.opset_import], converted.ir_version) == ([("", 11)], 7)
+    onnx.checker.check_model(converted, full_check=True)
+    x = noise(*shape_of(converted.graph.input[0]))
+    assert_close(run(model, x), run(converted, x))
+
+
+def promises_kept(corpus, name, target):
+    def keys(findings):
+        return {(each.node, each.op_type, each.rule) for each in findings}
+
+    model = corpus / "models" / f"{name}.onnx"
+    promised = keys(
+        each for each in prepfold.audit(model, target=target, **PINNED.get(name, {})).findings if each.fixable
+    )
+    result = prepfold.convert(model, target=target, **PINNED.get(name, {}))
+    assert not [each for report in result.passes for each in report.skipped if "undone" in each.reason]
+    return not promised & keys(prepfold.audit(result.model, target=target).findings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [each.name for each in prepfold.list_targets().targets])
+def test_what_the_audit_calls_fixable_is_gone_after_convert(corpus, target):
+    assert [name for name in CORPUS if not promises_kept(corpus, name, target)] == []

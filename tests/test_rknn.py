@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from support import PINNED, ROOT, run
+from support import CORPUS, PINNED, ROOT, run
 
 import prepfold
 from benchmarks import rknn_rules
@@ -103,3 +103,36 @@ def test_the_resize_rules_agree_with_the_compiler(rknn_python, chip):
     agreed = sum(rknn_rules.predict(case, chip, "int8") == place for case, place in zip(cases, real, strict=True))
     print(f"{chip}: {agreed} of 200 agree; {Counter(real)}")
     assert agreed >= 196
+
+
+@pytest.mark.parametrize("name", CORPUS)
+def test_every_real_model_compiles_with_no_resize_or_slice_on_the_cpu(corpus, rknn_python, name):
+    model = corpus / "models" / f"{name}.onnx"
+    result = prepfold.convert(model, target="rk3588", rknn_python=rknn_python, **PINNED.get(name, {}))
+    compilation = result.targets[0].compiler
+    assert compilation.built
+    assert not {"Resize", "Slice"} & set(on_cpu(compilation))
+    if name == "yolox_nano":
+        cycles = sum(layer.cycles for layer in compilation.layers)
+        print(f"yolox_nano: {cycles:,} cycles")
+        assert cycles <= 2_010_000  # What onnxslim 0.1.98 reaches.
+
+
+@pytest.mark.parametrize("name", ["FastestDet", "retinaface_640x640_opt", "mnv3_detection_opt"])
+def test_the_audit_foresees_the_compilers_crashes(corpus, rknn_python, name):
+    model = corpus / "models" / f"{name}.onnx"
+    audit = prepfold.audit(model, target="rk3588", rknn_python=rknn_python, **PINNED.get(name, {}))
+    assert not audit.targets[0].compiler.built
+    assert any(each.status == "unsupported" and each.fixable for each in audit.findings)
+
+
+def test_the_compilers_placement_stands_beside_ours(rknn_python):
+    audit = prepfold.audit(between_convs(32, 1.5), target="rk3588", rknn_python=rknn_python)
+    [layer] = [each for each in audit.targets[0].compiler.layers if each.device == "cpu"]
+    assert (layer.node, layer.expected) == ("resize_2", "cpu")
+
+
+def test_the_compiler_has_a_time_limit(rknn_python):
+    audit = prepfold.audit(between_convs(32, 2), target="rk3588", rknn_python=rknn_python, rknn_timeout=0.01)
+    assert "did not finish" in audit.targets[0].compiler.error
+    assert not audit.passed

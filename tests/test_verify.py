@@ -14,6 +14,7 @@ from models.net import Net
 from prepfold.passes import pipeline
 from prepfold.passes.base import rewrite_each
 from prepfold.preprocess.affine import Affine
+from prepfold.results import Change
 
 SHAPE = [1, 3, 96, 96]
 MEAN, STD = f32(123.675, 116.28, 103.53), f32(58.395, 57.12, 57.375)
@@ -114,7 +115,7 @@ def test_the_users_images_are_probes_too(tmp_path):
 def test_a_wrong_rewrite_is_undone_and_the_right_one_beside_it_stays(monkeypatch):
     def relu_to_abs(b, node):
         b.bind(b.op("Abs", node.inputs[0]), node.output)
-        return prepfold.Change(node=node.label, summary="became Abs")
+        return Change(node=node.label, summary="became Abs")
 
     monkeypatch.setitem(pipeline.PASSES, "abs", lambda graph, job: rewrite_each(graph, job, ["Relu"], relu_to_abs))
     model = conv_model(tail=lambda net, x: net.op("Relu", net.op("Relu", x, name="needed"), name="idle"))

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import click
@@ -40,11 +41,14 @@ def main() -> None:
     """
 
 
-def _finish(result: R, show: Callable[[R], None], as_json: bool, passed: bool = True) -> NoReturn:
+def _finish(
+    result: R, show: Callable[[R], None], as_json: bool, passed: bool = True, then: Sequence[str] = ()
+) -> NoReturn:
     if as_json:
         click.echo(json.dumps(result.to_json(), indent=2))
     else:
         show(result)
+        terminal.show_next(then)
     sys.exit(0 if passed else 1)
 
 
@@ -55,13 +59,16 @@ def _finish(result: R, show: Callable[[R], None], as_json: bool, passed: bool = 
 @flags.target
 @flags.rewriting
 @flags.images
-@click.option("--strict", is_flag=True, help="Exit 1 if the target still objects to something.")
+@click.option("--strict", is_flag=True, help="Exit 1 if findings are left.")
+@flags.judging
 @flags.json
-def convert(model: str, output: str, strict: bool, as_json: bool, **options: Any) -> None:
+def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
     result = prepfold.convert(model, output, **flags.given(options))
-    clean = all(finding.status == "unknown" for finding in result.findings)
-    _finish(result, terminal.show_conversion, as_json, clean or not strict)
+    for path in report:
+        prepfold.write_report(result, path)
+    passed = not (strict or options["fail_on"]) or all(each.passed for each in result.targets)
+    _finish(result, terminal.show_conversion, as_json, passed, then=["prepfold", "verify", model, output])
 
 
 @main.command()
@@ -69,11 +76,29 @@ def convert(model: str, output: str, strict: bool, as_json: bool, **options: Any
 @flags.target
 @flags.description
 @flags.rewriting
+@flags.judging
 @flags.json
-def audit(model: str, as_json: bool, **options: Any) -> None:
+def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
     result = prepfold.audit(model, **flags.given(options))
-    _finish(result, terminal.show_audit, as_json, result.passed)
+    for path in report:
+        prepfold.write_report(result, path)
+    then = []
+    if cured := next((each.target for each in result.findings if each.fixable), None):
+        options |= {
+            "target": tuple(each for each in options["target"] if Path(each).stem.lower() == cured.lower()) or cured,
+            "fail_on": None,
+        }
+        then = ["prepfold", "convert", model, "-o", f"{Path(model).stem}.{cured}.onnx", *flags.as_words(options)]
+    _finish(result, terminal.show_audit, as_json, result.passed, then)
+
+
+@main.command()
+@click.argument("target", required=False)
+@flags.json
+def targets(target: str | None, as_json: bool) -> None:
+    """List the targets, or show one's rules and their sources."""
+    _finish(prepfold.list_targets(target), terminal.show_targets, as_json)
 
 
 @main.command()

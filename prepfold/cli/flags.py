@@ -7,6 +7,7 @@ import click
 
 from prepfold.preprocess.description import CHANNELS, SOURCE_DTYPES
 from prepfold.preprocess.resolve import PRESETS
+from prepfold.report.files import check_report_path
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,6 +25,12 @@ def _flag(name: str, metavar: str, text: str, **settings: Any) -> Callable[[Any]
     return click.option(name, metavar=metavar, help=text, **settings)
 
 
+def _checked_reports(context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    for path in paths:
+        check_report_path(path)
+    return paths
+
+
 description = _group(
     _flag("--recipe", "FILE", "A TOML file with these flags as keys. Flags override it."),
     _flag("--model-color", "rgb|bgr|gray", "The channel order that the model was trained on. [rgb]"),
@@ -39,7 +46,7 @@ description = _group(
     _flag("--input", "NAME", "Which input these flags describe. Repeatable.", multiple=True),
     _flag("--input-shape", "[NAME:]N,C,H,W", "Pin dynamic dimensions. Repeatable.", multiple=True),
 )
-target = _flag("--target", "T", "A chip from `prepfold targets`, or a TOML file.")
+target = _flag("--target", "T", "A chip from `prepfold targets`, or a TOML file. audit takes several.", multiple=True)
 rewriting = _group(
     _flag("--precision", "int8|fp16", "How the vendor will compile. [int8 where the chip has it]"),
     _flag("--preprocess", "auto|fold|insert|vendor", "Where the steps go. [auto]"),
@@ -48,6 +55,18 @@ rewriting = _group(
     _flag("--keep", "NODE", "Leave this node as it is. Repeatable.", multiple=True),
     _flag("--lowering", "[NODE:]NAME", "Rewrite this Resize, or all, in this way. Repeatable.", multiple=True),
 )
+judging = _group(
+    _flag("--fail-on", "STATUS", "The mildest finding that fails: unknown, cpu, wrong, unsupported; or never. [cpu]"),
+    _flag("--accept", "PATTERN", "A known finding: RULE, OP, NODE or RULE@NODE, with *. Repeatable.", multiple=True),
+    _flag("--rknn-python", "PATH", "Also ask the real compiler, in this interpreter with rknn-toolkit2."),
+    _flag(
+        "--rknn-timeout",
+        "SECONDS",
+        "The time that it may take. [600]",
+        type=click.FloatRange(min=0, min_open=True, max=1e6),
+    ),
+    _flag("--report", "FILE", "Write a .json or .html report. Repeatable.", multiple=True, callback=_checked_reports),
+)
 images = _flag("--images", "PATH", "A picture or a folder to verify on as well. Repeatable.", multiple=True)
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
@@ -55,3 +74,13 @@ json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obje
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """Without the flags that were left out, which must not override a recipe."""
     return {key: value for key, value in flags.items() if value not in (None, (), False)}
+
+
+def as_words(flags: dict[str, Any]) -> list[str]:
+    """The flags as they would be typed again."""
+    words = []
+    for key, value in given(flags).items():
+        name = f"--{key.replace('_', '-')}"
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [name] if each is True else [name, str(each)]
+    return words

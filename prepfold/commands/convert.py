@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prepfold.commands.assessment import ask_compiler, assess, check_compiler
 from prepfold.commands.jobs import make_job, shape_text
 from prepfold.errors import InputError, VerificationError
 from prepfold.files import PathLike, write_files
@@ -15,7 +16,7 @@ from prepfold.graph.storage import ModelLike, load_graph, model_files
 from prepfold.images import picture_files
 from prepfold.options import Options, read_options
 from prepfold.passes.base import Job, Outcome
-from prepfold.passes.pipeline import WHOLE_PASS, run_passes
+from prepfold.passes.pipeline import LAST_PREPARATION, WHOLE_PASS, final, run_passes
 from prepfold.preprocess.description import from_metadata
 from prepfold.results import Check, Conversion, PassReport
 from prepfold.targets.findings import find
@@ -31,11 +32,14 @@ def convert(
     output: PathLike | None = None,
     *,
     images: Sequence[PathLike] = (),
+    rknn_python: PathLike | None = None,
+    rknn_timeout: float | None = None,
     **options: Unpack[Options],
 ) -> Conversion:
     """Run the passes, verifying each, and write the result to `output` if one is named.
 
     `images` are pictures, or folders of them, to verify on besides the built-in probes.
+    `rknn_python` is an interpreter with rknn-toolkit2, whose compiler is then asked about the result.
     Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully.
     """
     request = read_options(options)
@@ -43,12 +47,15 @@ def convert(
     if output is not None:
         _check_output(model, Path(output))
     job = make_job(original, request)
+    check_compiler([job.target], rknn_python)
     probes = Probes({**from_metadata(original.metadata), **job.descriptions}, picture_files(images))
     outcomes, checks = _run_verified(original, job, probes)
-    graph = list(outcomes.values())[-1].graph
+    prepared, graph = outcomes[LAST_PREPARATION].graph, final(outcomes)
+    compilation = ask_compiler(graph, job.target, rknn_python, rknn_timeout)
+    assessment, findings = assess(job.target, request, prepared, graph, list(find(graph, job.target)), compilation)
     conversion = Conversion(
         output=None if output is None else str(output),
-        target=job.target.name if request.target else None,
+        targets=(assessment,) if request.target else (),
         passes=tuple(
             PassReport(name=name, changes=outcome.changes, skipped=outcome.skipped, check=checks.get(name))
             for name, outcome in outcomes.items()
@@ -56,7 +63,7 @@ def convert(
         ),
         placements=tuple(placement for outcome in outcomes.values() for placement in outcome.placements),
         inputs={name: f"{graph.dtype(name)} {shape_text(graph.shape(name))}" for name in graph.inputs},
-        findings=tuple(find(graph, job.target)),
+        findings=findings,
         warnings=tuple(warning for outcome in outcomes.values() for warning in outcome.warnings),
         _graph=graph,
     )

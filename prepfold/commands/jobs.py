@@ -17,7 +17,9 @@ from prepfold.targets.target import Target
 
 
 def make_job(graph: Graph, request: Request) -> Job:
-    target = load_target(request.target, request.precision) if request.target else Target()
+    if len(request.target) > 1:
+        raise InputError("A model is converted for one --target at a time. `prepfold audit` compares several.")
+    target = load_target(request.target[0], request.precision) if request.target else Target()
     shapes = pinned_shapes(graph, request)
     descriptions = describe_inputs(graph, request, shapes)
     if not descriptions and request.preprocess in ("insert", "vendor"):

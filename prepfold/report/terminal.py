@@ -1,55 +1,96 @@
-"""Reports for a terminal: the verdict first, then aligned details."""
+"""Reports for a terminal: the verdict first, then aligned details, and last the command to type next."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 
 from prepfold.report import wording
 from prepfold.report.layout import Cell, line, section
 from prepfold.report.wording import abridged, counted
-from prepfold.results import Audit, Check, Conversion, Finding, PassReport, Placement
+from prepfold.results import Assessment, Audit, Check, Conversion, Finding, PassReport, Placement, Targets
 
-_STATUS_STYLES = {"unsupported": "bold red", "wrong": "bold magenta", "cpu": "yellow", "unknown": "dim"}
-_CHANGES_SHOWN = 12
+Rows = Iterable[Sequence[Cell]]
+
+_STATUS_STYLES = {"unsupported": "bold red", "wrong": "bold magenta", "cpu": "yellow", "ok": "green"}
+_CHANGES_SHOWN = 6
+
+
+def show_next(command: Sequence[str]) -> None:
+    if command:
+        line()
+        line(f"Next: {shlex.join(command)}")
 
 
 def show_conversion(result: Conversion) -> None:
-    checks = [each.check for each in result.passes if each.check]
-    line((f"Wrote {result.output}: {_evidence(checks)}.", "bold green"))
+    line((wording.verdict(result), "bold green" if all(each.passed for each in result.targets) else "bold yellow"))
     section("Inputs", result.inputs.items())
     section("Passes", (row for each in result.passes for row in _pass_rows(each)))
     section("Preprocessing", _placement_rows(result.placements))
-    _show_gaps(checks)
+    _show_gaps([each.check for each in result.passes if each.check])
     section("Warnings", ([(warning, "yellow")] for warning in result.warnings))
-    section(f"Left for {result.target}", _finding_rows(result.findings, cures=False))
+    for target in result.targets:
+        _show_target(target, result.findings, f"Left for {target.name}")
 
 
-def _placement_rows(placements: Sequence[Placement]) -> Iterable[Sequence[Cell]]:
+def show_audit(result: Audit) -> None:
+    line((wording.verdict(result), "bold green" if result.passed else "bold red"))
+    if len(result.targets) > 1:
+        section("Side by side", _side_by_side(result))
+    for target in result.targets:
+        _show_target(target, result.findings, f"Findings for {target.name}", partitions=len(result.targets) == 1)
+
+
+def show_check(check: Check) -> None:
+    if check.passed:
+        line(("The models match" + (", as far as they could be run." if check.unverified else "."), "bold green"))
+    else:
+        line((f"The models differ: {check.problem}.", "bold red"))
+    rows = [
+        ("largest error", f"{check.max_error:.1e} of the tensor's largest value; the limit is {check.tolerance:.0e}"),
+        ("at the outputs", "not compared" if check.output_error is None else f"{check.output_error:.1e}"),
+        ("cosine", f"{check.cosine:.6f} (never decides)"),
+        ("compared", f"{counted(check.tensors, 'tensor')} on {'; '.join(check.probes)}"),
+    ]
+    section("Evidence", rows if check.tensors else [])
+    _show_gaps([check])
+
+
+def show_targets(result: Targets) -> None:
+    line(("Nothing here was checked on a board.", "bold"))
+    evidence = {True: "real compiler", False: "documents"}
+    section("Targets", ((t.name, "/".join(t.precisions), evidence[t.measured], t.title) for t in result.targets))
+    rows: list[Sequence[Cell]] = []
+    for rule in (rule for target in result.targets for rule in target.rules):
+        rows.append((rule.rule, _status(rule.status), " ".join(rule.ops)))
+        details = [rule.when and f"when {rule.when}", rule.unless and f"unless {rule.unless}"]
+        details = [*details, rule.reason] if rule.status != "ok" else []
+        rows += [("", "", detail) for detail in details if detail]
+        rows.append(("", "", (f"{rule.evidence}: {rule.source}", "dim")))
+    section("Rules", rows)
+
+
+def _status(status: str) -> Cell:
+    return status, _STATUS_STYLES.get(status, "dim")
+
+
+def _placement_rows(placements: Sequence[Placement]) -> Rows:
     several = len({each.input for each in placements}) > 1
     for each in placements:
         yield f"{each.input}: " * several + each.step, each.where, f"{each.what}: {each.detail}"
 
 
 def _show_gaps(checks: Sequence[Check]) -> None:
-    section("Not verified", ([part] for part in dict.fromkeys(p for check in checks for p in check.unverified)))
+    gaps = list(dict.fromkeys(part for check in checks for part in check.unverified))
+    section("Not verified", ([part] for part in gaps))
     section("Too sensitive to judge by", ([part] for check in checks[-1:] for part in check.sensitive))
 
 
-def _evidence(checks: Sequence[Check]) -> str:
-    if not checks:
-        return "no pass had anything to change"
-    passes = f"{len(checks)} pass{'es' * (len(checks) > 1)}"
-    if any(check.unverified for check in checks):
-        return f"{passes}, NOT fully verified"
-    kind = "APPROXIMATE" if any(check.tolerance is None for check in checks) else "verified"
-    return f"{passes}, {kind}, largest error {max(check.max_error for check in checks):.1e}"
-
-
-def _pass_rows(report: PassReport) -> list[Sequence[Cell]]:
+def _pass_rows(report: PassReport) -> Rows:
     notes: list[Cell] = []
     for change in report.changes[:_CHANGES_SHOWN]:
         cost = wording.cost_change(change)
         notes.append(f"{change.node}: {change.summary}" + (f" ({cost})" if cost else ""))
     if hidden := report.changes[_CHANGES_SHOWN:]:
-        notes.append((f"and {len(hidden)} more; --json lists all", "dim"))
+        notes.append((f"and {len(hidden)} more; --report lists all", "dim"))
     caveats = dict.fromkeys(caveat for change in report.changes for caveat in change.caveats)
     notes += [(f"caveat: {caveat}", "yellow") for caveat in caveats]
     for reason in dict.fromkeys(each.reason for each in report.skipped):
@@ -58,38 +99,40 @@ def _pass_rows(report: PassReport) -> list[Sequence[Cell]]:
     return [(report.name, wording.error(report.check), notes[0]), *(("", "", note) for note in notes[1:])]
 
 
-def _finding_rows(findings: Iterable[Finding], cures: bool) -> Iterable[Sequence[Cell]]:
-    for group in wording.grouped(findings):
+def _show_target(target: Assessment, findings: Sequence[Finding], title: str, partitions: bool = True) -> None:
+    section(title, _finding_rows(wording.grouped(findings, target.name)))
+    stages = [("as it comes", target.before), ("converted", target.after)]
+    section("Partitions", ((label, wording.partitioning(each)) for label, each in stages if partitions))
+    if target.compiler:
+        line()
+        line((wording.compilation(target.compiler), "bold"))
+        section("Layers off the NPU", wording.layers_off_the_npu(target.compiler))
+
+
+def _finding_rows(groups: Iterable[list[Finding]]) -> Rows:
+    for group in groups:
         first = group[0]
-        times = f" x{len(group)}" if len(group) > 1 else ""
-        yield (first.status, _STATUS_STYLES[first.status]), first.op_type + times, first.reason
-        yield (
-            "",
-            ("fixable", "green") if first.fixable and cures else "",
-            f"at {abridged([f.node for f in group])}",
-        )
-        yield "", "", (f"{first.evidence}: {first.source}", "dim")
+        fate = f"; {wording.fate(first)}" if wording.fate(first) else ""
+        yield _status(first.status), (f"{wording.ops_of(group)}{fate}", "bold")
+        yield "", first.reason
+        if first.op_type != "Model":
+            yield "", f"at {abridged([each.node for each in group])}"
+        yield "", (f"rule {first.rule}; {first.evidence}: {first.source}", "dim")
 
 
-def show_audit(result: Audit) -> None:
-    cured = sum(finding.fixable for finding in result.findings)
-    summary = (
-        f"{counted(len(result.findings), 'finding')}, {cured} cured by convert" if result.findings else "no findings"
-    )
-    line((f"{result.target} ({result.precision}): {summary}.", "bold green" if result.passed else "bold red"))
-    section("Findings", _finding_rows(result.findings, cures=True))
+def _side_by_side(result: Audit) -> Rows:
+    """Each cell: as it comes, then after `convert`."""
+
+    def count(target: Assessment, status: str) -> str:
+        found = [each for each in result.findings if (each.target, each.status) == (target.name, status)]
+        return _changing(len(found), sum(not each.fixable for each in found))
+
+    yield "", *((f"{target.name} {target.precision}", "bold") for target in result.targets)
+    for status in ("unsupported", "wrong", "cpu", "unknown"):
+        yield _status(status), *(count(target, status) for target in result.targets)
+    yield "crossings", *(_changing(each.before.crossings, each.after.crossings) for each in result.targets)
+    yield "after convert", *(wording.outlook(result, target) for target in result.targets)
 
 
-def show_check(check: Check) -> None:
-    line(("The models match.", "bold green") if check.passed else (f"The models differ: {check.problem}.", "bold red"))
-    rows = [
-        (
-            "largest error",
-            f"{check.max_error:.1e} of the tensor's largest value; the limit is {check.tolerance:.0e}",
-        ),
-        ("at the outputs", "not compared" if check.output_error is None else f"{check.output_error:.1e}"),
-        ("cosine", f"{check.cosine:.6f} (never decides)"),
-        ("compared", f"{counted(check.tensors, 'tensor')} on {abridged(check.probes, 8)}"),
-    ]
-    section("Evidence", rows if check.tensors else [])
-    _show_gaps([check])
+def _changing(before: int, after: int) -> str:
+    return str(before) if before == after else f"{before} -> {after}"

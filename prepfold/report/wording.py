@@ -1,9 +1,9 @@
 """Phrases that every kind of report uses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from prepfold.results import Change, Check, Cost, Finding
+from prepfold.results import Assessment, Audit, Change, Check, Compilation, Conversion, Cost, Finding, Partitioning
 from prepfold.verdicts import STATUSES
 
 
@@ -43,9 +43,76 @@ def error(check: Check | None) -> str:
     return f"error {check.max_error:.1e}"
 
 
-def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Findings that differ only in their node, the worst group first."""
+def verdict(result: Audit | Conversion) -> str:
+    if isinstance(result, Conversion):
+        left = sum(each.status != "unknown" and not each.accepted for each in result.findings)
+        rest = f" {counted(left, 'finding')} left for {result.targets[0].name}." if left else ""
+        return f"{f'Wrote {result.output}' if result.output else 'Converted'}: {_evidence(result)}.{rest}"
+    if len(result.targets) > 1:
+        ready = [each.name for each in result.targets if outlook(result, each) == "all on the NPU"]
+        return f"After convert, all on the NPU for: {', '.join(ready) or 'none of these'}."
+    [target], counts = result.targets, Counter(each.status for each in result.findings)
+    found = ", ".join(f"{counts[status]} {status}" for status in STATUSES[::-1] if counts[status])
+    cured = sum(each.fixable for each in result.findings)
+    return f"{target.name} ({target.precision}): " + (f"{found}; convert cures {cured}." if found else "no findings.")
+
+
+def _evidence(result: Conversion) -> str:
+    checks = [each.check for each in result.passes if each.check]
+    if not checks:
+        return "no pass had anything to change"
+    passes = f"{len(checks)} pass{'es' * (len(checks) > 1)}"
+    if any(check.unverified for check in checks):
+        return f"{passes}, NOT fully verified"
+    kind = "APPROXIMATE" if any(check.tolerance is None for check in checks) else "verified"
+    return f"{passes}, {kind}, largest error {max(check.max_error for check in checks):.1e}"
+
+
+def outlook(result: Audit, target: Assessment) -> str:
+    left = {each.status for each in result.findings if each.target == target.name and not each.fixable}
+    left |= {each.device for each in target.after.partitions}
+    phrases = {"unsupported": "fails", "wrong": "silently wrong", "cpu": "partly on the CPU", "unknown": "in doubt"}
+    return next((phrase for status, phrase in phrases.items() if status in left), "all on the NPU")
+
+
+def grouped(findings: Iterable[Finding], target: str) -> list[list[Finding]]:
+    """One target's findings that differ only in their node, the worst group first."""
     groups = defaultdict(list)
-    for finding in findings:
-        groups[finding.status, finding.op_type, finding.reason, finding.fixable].append(finding)
+    for each in findings:
+        if each.target == target:
+            groups[each.status, each.reason, fate(each)].append(each)
     return sorted(groups.values(), key=lambda group: -STATUSES.index(group[0].status))
+
+
+def ops_of(group: Iterable[Finding]) -> str:
+    return ", ".join(f"{op} x{n}" if n > 1 else op for op, n in Counter(each.op_type for each in group).most_common())
+
+
+def fate(finding: Finding) -> str:
+    return "accepted" if finding.accepted else "convert cures it" if finding.fixable else ""
+
+
+def partitioning(each: Partitioning) -> str:
+    stages = Counter(part.device for part in each.partitions)
+    names = {"npu": "NPU", "cpu": "CPU", "unsupported": "unsupported"}
+    text = ", ".join(f"{stages[device]} {name}" for device, name in names.items() if stages[device]) or "empty"
+    return (
+        f"{text}; {counted(each.crossings, 'crossing')}, {magnitude(each.crossing_bytes)}B" if each.crossings else text
+    )
+
+
+def compilation(each: Compilation) -> str:
+    if not each.built:
+        return f"rknn-toolkit2 {each.version} fails: {each.error}"
+    on_npu = sum(layer.device == "npu" for layer in each.layers)
+    return f"rknn-toolkit2 {each.version} puts {on_npu} of {counted(len(each.layers), 'layer')} on the NPU"
+
+
+def layers_off_the_npu(each: Compilation) -> list[tuple[str, ...]]:
+    """A table of the layers that the compiler or the rules put elsewhere; empty if there are none."""
+    groups = defaultdict(list)
+    for layer in each.layers:
+        if layer.device != "npu" or layer.expected in ("cpu", "unsupported"):
+            groups[layer.op_type, layer.device, layer.expected or ""].append(layer.node or layer.name)
+    rows = [(f"{op} x{len(nodes)}", real, ours, abridged(nodes)) for (op, real, ours), nodes in groups.items()]
+    return [("layer", "compiler", "prepfold", "at"), *rows] if rows else []

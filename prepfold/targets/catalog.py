@@ -9,7 +9,6 @@ from prepfold.errors import InputError, unknown_name
 from prepfold.files import read_toml
 from prepfold.targets.condition import Condition
 from prepfold.targets.target import CostModel, Rule, Target
-from prepfold.targets.traits import Traits
 from prepfold.verdicts import DOUBT, EVIDENCE, STATUSES, Source, Verdict
 
 FORMAT = 1
@@ -23,9 +22,10 @@ _SCHEMA: dict[str, Any] = {
     "extends": str,
     "title": str,
     "vendor": str,
+    "chip": str,
     "precisions": [{"int8", "fp16"}],
     "sources": {"*": {"kind": set(EVIDENCE), "title": str, "url": str}},
-    "cost": {"lanes": int, "multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}},
+    "cost": {"block_bytes": int, "multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}},
     "unlisted": _VERDICT,
     "rules": {"*": {**_VERDICT, "ops": str, "when": str, "unless": str}},
 }
@@ -117,13 +117,14 @@ def _build(name: str, entries: Mapping[str, Any]) -> Target:
     def rule(key: str, table: Mapping[str, Any]) -> Rule:
         if not table.get("ops", "").strip():
             raise InputError(f'Rule {key!r} needs `ops`, such as ops = "Resize Upsample".')
-        when, unless = (table.get(part) and Condition.parse(table[part], Traits.names()) for part in ("when", "unless"))
+        when, unless = (table.get(part) and Condition.parse(table[part]) for part in ("when", "unless"))
         return Rule(verdict(key, table), tuple(table["ops"].replace(",", " ").split()), when or None, unless or None)
 
     return Target(
         name=name,
         title=entries.get("title", name),
         vendor=entries.get("vendor"),
+        chip=entries.get("chip", name),
         precisions=tuple(entries.get("precisions", ("int8", "fp16"))),
         rules=tuple(rule(key, table) for key, table in entries.get("rules", {}).items()),
         unlisted=verdict("unlisted", entries["unlisted"]) if "unlisted" in entries else None,

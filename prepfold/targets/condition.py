@@ -6,13 +6,15 @@ A comparison with a list of numbers holds if it holds for every one.
 
 import ast
 import operator
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from prepfold.errors import InputError, unknown_name
+from prepfold.targets.traits import TRAITS
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -41,7 +43,7 @@ class Condition:
     tree: ast.expr
 
     @staticmethod
-    def parse(text: str, names: Collection[str]) -> "Condition":
+    def parse(text: str) -> "Condition":
         try:
             tree = ast.parse(f"({text})", mode="eval").body
         except (SyntaxError, ValueError) as error:
@@ -49,15 +51,28 @@ class Condition:
         for part in ast.walk(tree):
             if not isinstance(part, (*_OPERATORS, *_SYNTAX, *_LEAVES)):
                 raise InputError(f"The condition {text!r} may use only comparisons, + - * / %, and, or, not.")
-            if isinstance(part, ast.Name) and part.id not in names:
-                raise unknown_name("trait", part.id, names)
+            if isinstance(part, ast.Name) and part.id not in TRAITS:
+                raise unknown_name("trait", part.id, TRAITS)
         return Condition(" ".join(text.split()), tree)
 
-    def holds(self, lookup: Callable[[str], Any]) -> bool:
+    def value(self, lookup: Callable[[str], Any]) -> Any:
         try:
-            return bool(np.all(_value(self.tree, lookup)))
-        except (TypeError, ValueError, IndexError, ArithmeticError) as error:
+            return _value(self.tree, lookup)
+        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise InputError(f"The target's condition {self.text!r} cannot be worked out: {error}. Fix it.") from error
+
+    def holds(self, lookup: Callable[[str], Any]) -> bool:
+        return bool(np.all(self.value(lookup)))
+
+
+def filled_in(reason: str, lookup: Callable[[str], Any]) -> str:
+    """With each `{expression}` replaced by its value."""
+
+    def text(match: re.Match[str]) -> str:
+        values = np.ravel(Condition.parse(match[1]).value(lookup)).tolist()
+        return "x".join(f"{each:,.10g}" if isinstance(each, int | float) else str(each) for each in values)
+
+    return re.sub(r"\{([^{}]+)\}", text, reason)
 
 
 def _value(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:

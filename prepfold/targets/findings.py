@@ -1,28 +1,59 @@
 """Everything that a target objects to in a graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
 
-from prepfold.graph import Graph
+from prepfold.graph import Graph, Node
 from prepfold.results import Finding
 from prepfold.targets.target import Target
-from prepfold.verdicts import Verdict
+from prepfold.verdicts import STATUSES, Verdict
+
+
+def working_nodes(graph: Graph) -> list[Node]:
+    """Without those that every converter computes ahead: on constants, or on shapes once they are pinned."""
+    ahead: set[str] = set()
+    working = []
+    for node in graph.nodes:
+        on_shapes = node.reads and all(name in ahead or graph.is_constant(name) for name in node.reads)
+        if on_shapes or node.kind in ("Shape", "Size", "Constant"):
+            ahead.update(node.outputs)
+        else:
+            working.append(node)
+    return working
 
 
 def find(graph: Graph, target: Target) -> Iterator[Finding]:
-    for node in graph.nodes:
-        # Every converter computes constant nodes ahead of time.
-        if not graph.is_constant(node.output) and (verdict := target.judge(graph, node)):
-            yield from _finding(node.label, node.op, verdict)
+    verdicts = [("model", "Model", verdict) for verdict in target.judge_model(graph)]
+    verdicts += [(name, "Input", verdict) for name in graph.inputs for verdict in target.judge_input(graph, name)]
+    verdicts += [(node.label, node.op, each) for node in working_nodes(graph) if (each := target.judge(graph, node))]
+    return (finding(target, *each) for each in verdicts if each[2].status != "undocumented")
 
 
-def _finding(node: str, op_type: str, verdict: Verdict) -> Iterator[Finding]:
-    if verdict.status != "undocumented":
-        yield Finding(
-            node=node,
-            op_type=op_type,
-            status=verdict.status,
-            reason=verdict.reason,
-            source=str(verdict.source),
-            evidence=verdict.source.kind,
-            rule=verdict.rule,
-        )
+def finding(target: Target, node: str, op_type: str, verdict: Verdict) -> Finding:
+    return Finding(
+        target=target.name,
+        node=node,
+        op_type=op_type,
+        status=verdict.status,
+        reason=verdict.reason,
+        source=str(verdict.source),
+        evidence=verdict.source.kind,
+        rule=verdict.rule,
+    )
+
+
+def with_accepted(findings: Sequence[Finding], patterns: Sequence[str]) -> tuple[Finding, ...]:
+    """A pattern names a rule, an op, a node or `RULE@NODE`, and may use `*`."""
+
+    def matches(each: Finding, pattern: str) -> bool:
+        names = (each.rule, each.op_type, each.node, f"{each.rule}@{each.node}")
+        return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+    return tuple(replace(each, accepted=any(matches(each, pattern) for pattern in patterns)) for each in findings)
+
+
+def passes(findings: Sequence[Finding], fail_on: str) -> bool:
+    """Whether no finding is as bad as `fail_on`, apart from accepted ones."""
+    failing = STATUSES[STATUSES.index(fail_on) :] if fail_on in STATUSES else ()
+    return not any(each.status in failing and not each.accepted for each in findings)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.cost import node_cost
-from prepfold.targets.condition import Condition
+from prepfold.targets.condition import Condition, filled_in
 from prepfold.targets.traits import ELEMENT_BYTES, Traits
 from prepfold.verdicts import STATUSES, Price, Verdict
 
@@ -27,16 +27,20 @@ class Rule:
 
     def apply(self, traits: Traits) -> Verdict | None:
         lookup = partial(getattr, traits)
+        if self.verdict.status == "ok":
+            return None
         try:
-            fires = (not self.when or self.when.holds(lookup)) and not (self.unless and self.unless.holds(lookup))
+            if (self.when and not self.when.holds(lookup)) or (self.unless and self.unless.holds(lookup)):
+                return None
+            return replace(self.verdict, reason=filled_in(self.verdict.reason, lookup))
         except Refusal as refusal:
             return replace(self.verdict, status="unknown", reason=f"It cannot be judged, because {refusal}.")
-        return self.verdict if fires else None
 
 
 @dataclass(frozen=True)
 class CostModel:
-    lanes: int = 1
+    block_bytes: int = 1
+    """Feature maps are stored in blocks of channels this large."""
     multiply_adds_per_byte: float = 64.0
     factors: Mapping[str, float] = field(default_factory=dict)
     """Ops that cost more than their traffic suggests."""
@@ -47,12 +51,18 @@ class Target:
     name: str = "any"
     title: str = ""
     vendor: str | None = None
+    chip: str = ""
+    """What the vendor's own tools call it."""
     precisions: tuple[str, ...] = ("int8", "fp16")
     precision: str = "int8"
     rules: tuple[Rule, ...] = ()
     unlisted: Verdict | None = None
     """For ops that no rule names."""
     cost: CostModel = CostModel()
+
+    @property
+    def lanes(self) -> int:
+        return max(self.cost.block_bytes // ELEMENT_BYTES[self.precision], 1)
 
     @cached_property
     def _rules_by_op(self) -> Mapping[str, list[Rule]]:
@@ -64,11 +74,21 @@ class Target:
 
     def judge(self, graph: Graph, node: Node) -> Verdict | None:
         """The worst objection to a node. Audit and every rewrite ask this same question."""
-        traits = Traits(graph, node, self.precision)
-        rules = self._rules_by_op[node.kind]
-        verdicts = [rule.apply(traits) for rule in rules] if rules else [self.unlisted]
-        objections = (verdict for verdict in verdicts if verdict and verdict.status != "ok")
+        if node.kind not in self._rules_by_op:
+            return self.unlisted if self.unlisted and self.unlisted.status != "ok" else None
+        objections = self._objections(graph, node)
         return max(objections, key=lambda verdict: STATUSES.index(verdict.status), default=None)
+
+    def judge_model(self, graph: Graph) -> list[Verdict]:
+        return self._objections(graph, Node("Model", (), ()))
+
+    def judge_input(self, graph: Graph, name: str) -> list[Verdict]:
+        return self._objections(graph, Node("Input", (name,), (name,)))
+
+    def _objections(self, graph: Graph, node: Node) -> list[Verdict]:
+        traits = Traits(graph, node, self.precision, self.lanes)
+        verdicts = (rule.apply(traits) for rule in self._rules_by_op.get(node.kind, ()))
+        return list(filter(None, verdicts))
 
     def price(self, graph: Graph, nodes: Iterable[Node]) -> Price:
         return sum((self._node_price(graph, node) for node in nodes), Price())
@@ -77,8 +97,7 @@ class Target:
         return self.price(draft.graph, (node for node in draft.nodes if node.output not in draft.aliases))
 
     def _node_price(self, graph: Graph, node: Node) -> Price:
-        element_bytes = ELEMENT_BYTES[self.precision]
-        cost = node_cost(graph, node, max(self.cost.lanes // element_bytes, 1), element_bytes)
+        cost = node_cost(graph, node, self.lanes, ELEMENT_BYTES[self.precision])
         score = cost.traffic_bytes + cost.multiply_adds / self.cost.multiply_adds_per_byte + _PER_NODE
         score *= self.cost.factors.get(node.op, 1.0)
         verdict = self.judge(graph, node)

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph import Array, Graph, Node, Shape
+from prepfold.graph import Array, Graph, Node, Shape, is_static
 from prepfold.graph.parameters import pad_amounts, parameters, window_pads
+from prepfold.graph.patterns import own_normalization
 from prepfold.graph.shapes import unfused
+from prepfold.preprocess.resolve import image_layouts
 from prepfold.resize.method import Method
 from prepfold.resize.reading import NEEDS_SHAPE, RESIZE_OPS, Resize, read_method, read_resize
 
@@ -20,12 +22,35 @@ ELEMENT_BYTES = {"int8": 1, "fp16": 2}
 
 
 class Traits:
-    def __init__(self, graph: Graph, node: Node, precision: str) -> None:
+    def __init__(self, graph: Graph, node: Node, precision: str, lanes: int) -> None:
+        self._lanes = lanes
         self._graph, self._node, self._precision = graph, unfused(node), precision
 
-    @classmethod
-    def names(cls) -> list[str]:
-        return sorted(name for name in dir(cls) if not name.startswith("_") and name != "names")
+    # The model and its inputs
+
+    @property
+    def ir_version(self) -> int:
+        return int(self._graph.header.ir_version)
+
+    @property
+    def extra_domains(self) -> int:
+        """Opset imports besides the standard one."""
+        return len(set(self._graph.opsets) - {""})
+
+    @property
+    def dynamic(self) -> bool:
+        return not is_static(self._graph.shape(self._data))
+
+    @property
+    def image_size(self) -> Array:
+        """Channels, height and width of an input with 1, 3 or 4 channels and a static size; otherwise zeros."""
+        shape = self._graph.shape(self._data) or ()
+        layouts = [shape[1:], (*shape[3:], *shape[1:3])] if len(shape) == 4 and is_static(shape[1:]) else []
+        return np.array(next((each for each in layouts if each[0] in (1, 3, 4)), (0, 0, 0)))
+
+    @property
+    def normalized_in_graph(self) -> bool:
+        return bool(image_layouts(self._graph.shape(self._data)) and own_normalization(self._graph, self._data))
 
     # Any node
 
@@ -38,12 +63,21 @@ class Traits:
         return ELEMENT_BYTES[self._precision]
 
     @property
+    def lanes(self) -> int:
+        """The elements in one block of the chip's memory."""
+        return self._lanes
+
+    @property
     def opset(self) -> int:
         return self._graph.opset
 
     @property
     def dtype(self) -> str:
         return str(self._graph.dtype(self._data))
+
+    @property
+    def out_dtype(self) -> str:
+        return str(self._graph.dtype(self._node.output))
 
     @property
     def rank(self) -> int:
@@ -92,6 +126,15 @@ class Traits:
             return "none"
         return "scalar" if small.prod() == 1 else "channels" if not any(small[2:] - 1) and rank > 1 else "other"
 
+    def feeds(self, *ops: str) -> bool:
+        return any(node.kind in ops for node in self._graph.consumers[self._node.output])
+
+    def follows(self, *ops: str) -> bool:
+        return self._graph.made_by(self._data, *ops) is not None
+
+    def round_up(self, value: Any, multiple: Any) -> Any:
+        return -(-value // multiple) * multiple
+
     def has(self, key: str) -> bool:
         return key in self._node.attrs
 
@@ -101,6 +144,11 @@ class Traits:
 
     def constant(self, position: int) -> bool:
         return self._graph.is_constant(self._node.input(position))
+
+    def value(self, position: int) -> Array:
+        if (value := self._graph.value(self._node.input(position))) is None:
+            raise Refusal(f"the value of its input {position} is unknown")
+        return value
 
     def input_shape(self, position: int) -> Array:
         """Dynamic lengths count as 1."""
@@ -252,3 +300,6 @@ class Traits:
         if not all(isinstance(dim, int) for dim in dims):
             raise Refusal(f"the input's size is dynamic; {NEEDS_SHAPE}")
         return np.array(dims)
+
+
+TRAITS = sorted(name for name in dir(Traits) if not name.startswith("_"))

@@ -30,7 +30,7 @@ def _same(graph: Graph, node: Node, other_graph: Graph, other: Node) -> bool:
         or not all(_equal(value, other.attrs[key]) for key, value in node.attrs.items())
     ):
         return False
-    return graph.opset == other_graph.opset and all(
+    return all(
         _equal(graph.constants[name], other_graph.constants.get(name))
         for name in node.inputs
         if name in graph.constants
