@@ -9,5 +9,7 @@ from models import cases, networks
 EXAMPLES: dict[str, Callable[[], onnx.ModelProto]] = {
     "classifier": networks.classifier,
     "segmenter": networks.segmenter,
+    "tracker": cases.tracker,
+    "detector": cases.detector,
     "upsamplers": cases.upsamplers,
 }

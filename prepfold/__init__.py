@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 from prepfold.errors import InputError, PrepfoldError, VerificationError
 from prepfold.options import Options, Preprocessing
 from prepfold.report.files import write_report
-from prepfold.results import Audit, Check, Conversion, Finding, Targets
+from prepfold.results import Audit, Check, Conversion, Finding, Packed, Settings, Targets, Unpacked
 
 if TYPE_CHECKING:
     from prepfold.commands.audit import audit
     from prepfold.commands.convert import convert
+    from prepfold.commands.pack import pack
+    from prepfold.commands.settings import settings
     from prepfold.commands.targets import list_targets
+    from prepfold.commands.unpack import unpack
     from prepfold.commands.verify import verify
 
 __all__ = [
@@ -24,18 +27,26 @@ __all__ = [
     "Finding",
     "InputError",
     "Options",
+    "Packed",
     "PrepfoldError",
     "Preprocessing",
+    "Settings",
     "Targets",
+    "Unpacked",
     "VerificationError",
     "audit",
     "convert",
     "list_targets",
+    "pack",
+    "settings",
+    "unpack",
     "verify",
     "write_report",
 ]
 
-_COMMANDS = {"audit": "audit", "convert": "convert", "list_targets": "targets", "verify": "verify"}
+_COMMANDS = {name: name for name in ("audit", "convert", "pack", "settings", "unpack", "verify")} | {
+    "list_targets": "targets"
+}
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for a lazy one.
 

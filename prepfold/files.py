@@ -1,11 +1,15 @@
 """Reading users' text files, and writing files whole or not at all."""
 
+import io
 import os
+import tokenize
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
 import tomli
 
 from prepfold.errors import InputError
@@ -13,13 +17,19 @@ from prepfold.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def read_text(path: PathLike) -> str:
+def read_bytes(path: PathLike) -> bytes:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        return Path(path).read_bytes()
     except OSError as error:
-        raise unreadable(path, error) from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+
+
+def read_text(path: PathLike) -> str:
+    """Comments are often in a legacy encoding, and mean nothing to us."""
+    text = read_bytes(path).decode("utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return "\n".join(text.splitlines())
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -31,8 +41,22 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         ) from error
 
 
-def unreadable(path: PathLike, error: OSError) -> InputError:
-    return InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.")
+def read_array(path: PathLike) -> npt.NDArray[Any]:
+    try:
+        array = np.load(io.BytesIO(read_bytes(path)))
+    except (ValueError, EOFError, SyntaxError, TypeError, MemoryError, tokenize.TokenError) as error:
+        raise InputError(f"{path} is not an .npy array ({error}). Save it with numpy.save.") from error
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
+        raise InputError(f"{path} does not hold one array of numbers. Save it with numpy.save.")
+    return array
+
+
+def refuse_overwriting(output: PathLike, *inputs: object) -> None:
+    if Path(output).is_dir():
+        raise InputError(f"The output {output} is a folder. Name a file.")
+    for each in inputs:
+        if isinstance(each, str | os.PathLike) and Path(output).exists() and Path(output).samefile(each):
+            raise InputError(f"The output {output} is an input, which prepfold never overwrites. Name another file.")
 
 
 def write_files(contents: Mapping[Path, Iterable[bytes | memoryview]]) -> None:

@@ -31,6 +31,10 @@ def stretched(picture: Picture, height: int, width: int) -> Picture:
     return np.stack(list(map(np.asarray, bands)), axis=-1)
 
 
+def is_picture_file(path: Path) -> bool:
+    return path.suffix.lower() in (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+
+
 def picture_files(paths: Iterable[PathLike]) -> list[Path]:
     """The files themselves, and the pictures in the folders."""
     found = []
@@ -38,8 +42,7 @@ def picture_files(paths: Iterable[PathLike]) -> list[Path]:
         if not path.is_dir():
             found.append(path)
             continue
-        suffixes = Image.registered_extensions()
-        inside = sorted(p for p in path.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
+        inside = sorted(p for p in path.iterdir() if is_picture_file(p) and not p.name.startswith("."))
         if not inside:
             raise InputError(f"{path} holds no pictures. Name a folder with PNG or JPEG files in it.")
         found += inside

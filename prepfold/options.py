@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from prepfold import values
 from prepfold.errors import InputError, unknown_name
 from prepfold.files import PathLike, read_toml
-from prepfold.preprocess.description import CHANNELS, LAYOUTS, MODEL_COLORS, SOURCE_DTYPES
+from prepfold.preprocess.description import FITS, LAYOUTS, MODEL_COLORS, SOURCE_DTYPES, SOURCE_FORMATS, YUV_STANDARDS
 from prepfold.preprocess.resolve import PRESETS
 
 RECIPE_FORMAT = 1
@@ -29,12 +29,20 @@ class Preprocessing(TypedDict, total=False):
     source_layout: str
     source_dtype: str
     source_quant: str | tuple[float, int]
+    source_planes: int
+    yuv: str
+    source_size: str | tuple[int, int]
+    fit: str
+    anchor: str | tuple[int, int]
+    pad_value: Numbers
 
 
 class Options(Preprocessing, total=False):
     """What every command accepts. Keys given here override those of `recipe`."""
 
     recipe: PathLike
+    from_file: PathLike
+    """`--from`, which is a keyword in Python."""
     input: str | Sequence[str]
     inputs: Mapping[str, Preprocessing]
     input_shape: str | Sequence[int] | Sequence[str] | Mapping[str, Sequence[int]]
@@ -56,12 +64,19 @@ PER_INPUT: dict[str, values.Parser] = {
     "mean": values.numbers,
     "std": values.divisors,
     "preset": values.choice(PRESETS),
-    "source_format": values.choice(CHANNELS),
+    "source_format": values.choice(SOURCE_FORMATS),
     "source_layout": values.choice(LAYOUTS),
     "source_dtype": values.choice(SOURCE_DTYPES),
     "source_quant": values.quantization,
+    "source_planes": lambda flag, value: int(values.choice(("1", "2"))(flag, value)),
+    "yuv": values.choice(YUV_STANDARDS),
+    "source_size": values.size,
+    "fit": values.choice(FITS),
+    "anchor": values.anchor,
+    "pad_value": values.numbers,
 }
 GENERAL: dict[str, values.Parser] = {
+    "from_file": lambda flag, value: str(value),
     "input": values.names,
     "input_shape": values.shapes,
     "target": values.paths,
@@ -82,6 +97,7 @@ class Request:
 
     descriptions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By input name; "" stands for the model's only image."""
+    from_file: str | None = None
     input: tuple[str, ...] = ()
     input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     target: tuple[str, ...] = ()
@@ -103,7 +119,7 @@ def read_options(options: Mapping[str, Any]) -> Request:
     general = {**recipe.general, **flags.general}
     general["input_shape"] = {**recipe.general.get("input_shape", {}), **flags.general.get("input_shape", {})}
     named = [*recipe.tables, *flags.tables, *general.get("input", ())]
-    merged = {name: _override(recipe.about(name), flags.about(name)) for name in named or [""]}
+    merged = {name: override(recipe.about(name), flags.about(name)) for name in named or [""]}
     return Request({name: said for name, said in merged.items() if said}, **general)
 
 
@@ -131,7 +147,7 @@ class _Layer:
 
     def about(self, name: str) -> dict[str, Any]:
         meant = name in self.general.get("input", (name,))
-        return _override(self.shared if meant else {}, self.tables.get(name, {}))
+        return override(self.shared if meant else {}, self.tables.get(name, {}))
 
 
 def _read_recipe(path: Path) -> _Layer:
@@ -148,9 +164,15 @@ def _read_recipe(path: Path) -> _Layer:
         layer = _Layer.of(entries)
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
+    if "from_file" in layer.general:
+        layer.general["from_file"] = str(path.parent / layer.general["from_file"])
     if targets := layer.general.get("target"):
         layer.general["target"] = tuple(str(path.parent / each) if each.endswith(".toml") else each for each in targets)
     return layer
+
+
+def parse_preprocessing(entries: Mapping[str, Any]) -> dict[str, Any]:
+    return _parse(entries, PER_INPUT)
 
 
 def _parse(entries: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> dict[str, Any]:
@@ -163,9 +185,10 @@ def _parse(entries: Mapping[str, Any], parsers: Mapping[str, values.Parser]) -> 
 
 
 def _spelt(key: str) -> str:
-    return key.lower().lstrip("-").replace("-", "_")
+    spelt = key.lower().lstrip("-").replace("-", "_")
+    return "from_file" if spelt == "from" else spelt
 
 
-def _override(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def override(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     replaced = ("divisor", "mean", "std") if "preset" in over else ()
     return {**{key: value for key, value in under.items() if key not in replaced}, **over}

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
+    import numpy.typing as npt
     import onnx
 
     from prepfold.graph import Graph
@@ -16,12 +17,12 @@ if TYPE_CHECKING:
 class Result:
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return dict(_plain(self))
+        return {f.name: _plain(getattr(self, f.name)) for f in fields(cast(Any, self)) if not f.name.startswith("_")}
 
 
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if not f.name.startswith("_")}
+        return value.to_json() if isinstance(value, Result) else Result.to_json(cast(Result, value))
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -135,6 +136,8 @@ class Compilation:
     built: bool
     error: str | None
     layers: tuple[Layer, ...]
+    input_bytes: dict[str, int]
+    """The native size of each input."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +204,67 @@ class Targets(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Settings(Result):
+    vendor: str
+    fields: dict[str, Any]
+    """By the vendor's own names. In JSON they stand at the top level."""
+    text: str
+    """The vendor's file, or a snippet to paste."""
+    command: tuple[str, ...]
+    notes: tuple[str, ...]
+    file: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        plain = super().to_json()
+        return {**plain.pop("fields"), **plain}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounding:
+    """What a vendor's input stage adds by its own integer and fp16 arithmetic, in simulation."""
+
+    pixel_levels: float
+    output_error: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxMapping:
+    """A point in the model's input lies at `(point - offset) / scale` in the frame; both are x, y."""
+
+    scale: tuple[float, float]
+    offset: tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _WithArray(Result):
+    output: str | None
+    dtype: str
+    shape: tuple[int, ...]
+    _array: npt.NDArray[Any] = field(repr=False, compare=False)
+
+    @property
+    def array(self) -> npt.NDArray[Any]:
+        return self._array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packed(_WithArray):
+    """For a calibration set, the array and its size are those of the first file."""
+
+    input: str
+    files: int
+    size: int
+    layout: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unpacked(_WithArray):
+    block: int
+    w_stride: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Conversion(Result):
     output: str | None
     targets: tuple[Assessment, ...]
@@ -212,6 +276,9 @@ class Conversion(Result):
     findings: tuple[Finding, ...]
     """What the target still objects to."""
     warnings: tuple[str, ...]
+    settings: Settings | None
+    vendor_rounding: Rounding | None
+    box_mappings: dict[str, BoxMapping]
     _graph: Graph = field(repr=False, compare=False)
 
     @cached_property

@@ -11,6 +11,7 @@ Parser = Callable[[str, Any], Any]
 """Takes the flag's name, for messages, and the value."""
 
 _FLOAT32_MAX = 3.4e38
+_LONGEST_SIDE = 16384
 
 
 def numbers(flag: str, value: Any) -> tuple[float, ...]:
@@ -59,6 +60,23 @@ def lengths(flag: str, value: Any) -> tuple[int, ...]:
     if not all(number.is_integer() and 0 < number < 2**31 for number in found):
         raise InputError(f"{flag} needs positive whole numbers, such as 1,3,256,256; it got {value!r}.")
     return tuple(map(int, found))
+
+
+def size(flag: str, value: Any) -> tuple[int, int]:
+    found = lengths(flag, value)
+    if len(found) != 2 or max(found) > _LONGEST_SIDE:
+        raise InputError(f"{flag} takes WIDTHxHEIGHT, each at most {_LONGEST_SIDE}, such as 1920x1080.")
+    return found[0], found[1]
+
+
+def anchor(flag: str, value: Any) -> tuple[int, int] | None:
+    named = {"center": None, "centre": None, "top-left": (0, 0)}
+    if isinstance(value, str) and not re.search(r"\d", value):
+        return named[choice(named)(flag, value)]
+    found = numbers(flag, value)
+    if len(found) != 2 or not all(number.is_integer() for number in found):
+        raise InputError(f"{flag} takes center, top-left, or whole numbers X,Y.")
+    return int(found[0]), int(found[1])
 
 
 def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:

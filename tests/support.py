@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
+from PIL import Image
 
 import prepfold
 
@@ -107,3 +109,15 @@ def convert_and_compare(model, shape=None, layout="nchw", tolerance=1e-4, **opti
 
 def where(result, step="normalization"):
     return next(each for each in result.placements if each.step == step)
+
+
+def picture(width, height, seed=0):
+    """RGB bytes with shapes and grain, as a photograph has."""
+    rng = np.random.default_rng(seed)
+    shading = cv2.resize(rng.uniform(-60, 315, (6, 8, 3)), (width, height), interpolation=cv2.INTER_CUBIC)
+    return (shading + rng.normal(0, 8, shading.shape)).clip(0, 255).astype(np.uint8)
+
+
+def save_picture(path, width, height, seed=0):
+    Image.fromarray(pixels := picture(width, height, seed)).save(path)
+    return pixels

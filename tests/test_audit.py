@@ -111,7 +111,7 @@ def test_the_verdict_is_first_and_the_next_command_is_last(audit):
 
 def test_several_targets_stand_side_by_side(audit):
     lines = [" ".join(line.split()) for line in audit("--target", "rk3588,tnn").stdout.splitlines()]
-    assert "rk3588 int8 tnn fp16" in lines
+    assert "rk3588 int8 tnn int8" in lines
     assert "cpu 1 -> 0 0" in lines
 
 

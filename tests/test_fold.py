@@ -119,7 +119,7 @@ def test_the_targets_costs_choose_the_border():
     model = net.model(net.conv(net.input([1, 3, 64, 64]), 3, 32, stride=2))
     assert ops(prepfold.convert(model, **IMAGENET, preprocess="fold").model) == ["Add", "Conv"]
     # There a 3-channel tensor fills a whole block of lanes, so a node in front is the dear one.
-    assert ops(prepfold.convert(model, **IMAGENET, preprocess="fold", target="ss928-nnn").model) == [
+    assert ops(prepfold.convert(model, **IMAGENET, preprocess="fold", target="rk3588").model) == [
         "Conv",
         "Add",
     ]

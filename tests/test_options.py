@@ -1,4 +1,5 @@
 import json
+import re
 
 import cv2
 import numpy as np
@@ -7,15 +8,17 @@ import pytest
 from support import ROOT
 
 import prepfold
+from models import EXAMPLES
 from models.net import Net
 from models.networks import classifier, segmenter
-from prepfold.preprocess.description import Description, from_metadata
+from prepfold.preprocess.description import Description
+from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import model_input
 
 
 def stored(model=None, **options):
     converted = prepfold.convert(model or classifier(8), **options).model
-    return from_metadata({entry.key: entry.value for entry in converted.metadata_props})
+    return Record.of({entry.key: entry.value for entry in converted.metadata_props}).inputs
 
 
 @pytest.mark.parametrize(
@@ -75,7 +78,7 @@ def test_format_1_of_the_stored_description_still_reads():
     text = """{"format": 1, "inputs": {"x": {"model_color": "bgr", "model_layout": "nchw", "model_dtype": "float32",
         "divisor": 1.0, "mean": [104.0, 117.0, 123.0], "std": [1.0, 1.0, 1.0], "source_format": "rgb",
         "source_layout": "nhwc", "source_dtype": "int8", "source_quant": [1.0, -128]}}}"""
-    assert from_metadata({"prepfold.preprocessing": text})["x"] == Description(
+    assert Record.of({"prepfold.preprocessing": text}).inputs["x"] == Description(
         model_color="bgr",
         mean=(104, 117, 123),
         source_layout="nhwc",
@@ -95,7 +98,8 @@ def test_the_reference_agrees_with_opencv():
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "passes").glob("*.toml")), ids=lambda path: path.stem)
 def test_every_ready_made_recipe_converts(cli, recipe):
-    onnx.save(segmenter(), "model.onnx")
+    named = re.search(r"Model: (\w+)", recipe.read_text())
+    onnx.save(EXAMPLES[named[1] if named else "segmenter"](), "model.onnx")
     result = cli("convert", "model.onnx", "-o", "out.onnx", "--recipe", recipe, "--strict", "--json")
     assert result.exit_code == 0
     assert all(each["check"]["passed"] for each in json.loads(result.stdout)["passes"])

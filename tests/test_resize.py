@@ -17,7 +17,7 @@ from prepfold.graph.proto import from_proto, to_proto
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.reading import read_resize
 from prepfold.resize.sampling import Axis, Sampling
-from prepfold.targets.catalog import builtin_names
+from prepfold.targets.files import builtin_names
 
 RESIZES = {"Resize", "Upsample"}
 HALF_PIXEL = {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}

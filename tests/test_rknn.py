@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -136,3 +137,58 @@ def test_the_compiler_has_a_time_limit(rknn_python):
     audit = prepfold.audit(between_convs(32, 2), target="rk3588", rknn_python=rknn_python, rknn_timeout=0.01)
     assert "did not finish" in audit.targets[0].compiler.error
     assert not audit.passed
+
+
+@pytest.mark.parametrize(
+    ("chip", "precision"), [*BUILDS, ("rk3568", "fp16"), ("rk3562", "int8"), ("rk3576", "fp16"), ("rv1126b", "int8")]
+)
+def test_native_sizes_are_the_compilers(rknn_python, tmp_path, chip, precision):
+    net = Net()
+    shapes = [(1, 3, 10, width) for width in (16, 20, 127, 130, 255)] + [
+        (1, 1, 9, 21),
+        (1, 4, 8, 35),
+        (1, 10, 8, 6),
+        (1, 21, 4, 9),
+    ]
+    model = net.model(*(net.conv(net.input(shape, f"x{n}"), shape[1], 4) for n, shape in enumerate(shapes)))
+    ours = {}
+    for number, shape in enumerate(shapes):
+        np.save(tmp_path / "in.npy", np.zeros(shape, np.float32))
+        options = {"target": chip, "precision": precision, "input": f"x{number}", "attributes": "scale=1"}
+        ours[f"x{number}"] = prepfold.pack(model, tmp_path / "in.npy", **options).size
+    assert ours == compiled([model], rknn_python, chip, precision)[0].input_bytes
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+def test_the_generated_script_is_as_good_as_a_hand_written_config(corpus, rknn_python, cli, precision):
+    data = pytest.importorskip("skimage.data")
+    Path("photos").mkdir()
+    for name in ("astronaut", "chelsea", "coffee"):
+        cv2.imwrite(f"photos/{name}.png", cv2.resize(getattr(data, name)(), (320, 320))[..., ::-1])
+    original, said = corpus / "models" / "nanodet_m_320.onnx", CORPUS["nanodet_m_320"]
+    prepfold.convert(original, "ours.onnx", **said, source_format="rgb", target="rk3588", precision=precision)
+    prepfold.pack("ours.onnx", "photos", "calibration")
+    Path("photos.txt").write_text("".join(f"{path}\n" for path in sorted(Path("photos").iterdir())))
+    by_hand = f"""from rknn.api import RKNN
+rknn = RKNN()
+rknn.config(mean_values=[{list(said["mean"])}], std_values=[{list(said["std"])}], quant_img_RGB2BGR=True, target_platform="rk3588")
+rknn.load_onnx({str(original)!r})
+rknn.build(do_quantization={precision == "int8"}, dataset="photos.txt")
+"""
+    bgr = cv2.imread("photos/astronaut.png")
+    exact = run(onnx.load(original), ((bgr - said["mean"]) / said["std"]).transpose(2, 0, 1)[None].astype(np.float32))
+    errors = []
+    for script, frame in ((Path("ours.rknn.py").read_text(), bgr[..., ::-1]), (by_hand, bgr)):
+        np.save("frame.npy", frame[None])
+        simulate = "import numpy as np\nrknn.init_runtime()\nnp.savez('out', *rknn.inference([np.load('frame.npy')]))"
+        Path("script.py").write_text(script + simulate)
+        subprocess.run(
+            [rknn_python, "script.py"], check=True, capture_output=True, env={**os.environ, "TMPDIR": str(Path.cwd())}
+        )
+        got, want = (
+            np.concatenate([each.ravel() for each in outputs]) for outputs in (np.load("out.npz").values(), exact)
+        )
+        errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+    print(f"nanodet {precision}: relative error {errors[0]:.4f} generated, {errors[1]:.4f} hand-written")
+    assert Path("ours.rknn").stat().st_size > 500_000
+    assert errors[0] <= 1.1 * errors[1]

@@ -11,7 +11,7 @@ import click
 import prepfold
 from prepfold.cli import flags
 from prepfold.report import terminal
-from prepfold.report.layout import printable
+from prepfold.report.layout import printable, with_progress
 from prepfold.results import Result
 
 R = TypeVar("R", bound=Result)
@@ -68,7 +68,13 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
     for path in report:
         prepfold.write_report(result, path)
     passed = not (strict or options["fail_on"]) or all(each.passed for each in result.targets)
-    _finish(result, terminal.show_conversion, as_json, passed, then=["prepfold", "verify", model, output])
+    _finish(
+        result,
+        terminal.show_conversion,
+        as_json,
+        passed,
+        result.settings.command if result.settings else ["prepfold", "verify", model, output],
+    )
 
 
 @main.command()
@@ -77,6 +83,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.description
 @flags.rewriting
 @flags.judging
+@click.option("--atc-dynamic", metavar="batch|image-size|dims|range", help="With --from: ATC's dynamic-shape option.")
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
@@ -88,6 +95,7 @@ def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> N
         options |= {
             "target": tuple(each for each in options["target"] if Path(each).stem.lower() == cured.lower()) or cured,
             "fail_on": None,
+            "atc_dynamic": None,
         }
         then = ["prepfold", "convert", model, "-o", f"{Path(model).stem}.{cured}.onnx", *flags.as_words(options)]
     _finish(result, terminal.show_audit, as_json, result.passed, then)
@@ -112,3 +120,54 @@ def verify(original: str, converted: str, as_json: bool, **options: Any) -> None
     """Compare two models, feeding each what it expects."""
     result = prepfold.verify(original, converted, **flags.given(options))
     _finish(result, terminal.show_check, as_json, result.passed)
+
+
+@main.command()
+@click.argument("model", required=False)
+@click.option(
+    "--for", "vendor", metavar="VENDOR", help="rknn, horizon, aipp, svp, tnn, ncnn, mnn, opencv or torchvision."
+)
+@click.option("-o", "--output", metavar="FILE", help="Write the settings there instead of printing them.")
+@click.option("--dynamic", is_flag=True, help="Dynamic AIPP.")
+@flags.description
+@flags.target
+@flags.precision
+@flags.json
+def settings(model: str | None, as_json: bool, **options: Any) -> None:
+    """Print the preprocessing as a vendor's settings."""
+    _finish(prepfold.settings(model, **flags.given(options)), terminal.show_settings, as_json)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("image")
+@click.option("-o", "--output", required=True, metavar="PATH", help="A file; for a folder of pictures, a folder.")
+@click.option("--native", is_flag=True, help="RKNN's pass-through buffer: normalized, quantized, rows padded.")
+@flags.attributes
+@flags.description
+@flags.target
+@flags.precision
+@flags.json
+def pack(model: str, image: str, output: str, as_json: bool, **options: Any) -> None:
+    """Write the exact bytes that the board wants, or a calibration set."""
+    _finish(
+        prepfold.pack(model, image, output, progress=with_progress, **flags.given(options)),
+        terminal.show_packed,
+        as_json,
+    )
+
+
+@main.command()
+@click.argument("dump")
+@click.option("-o", "--output", required=True, metavar="FILE", help="An .npy or .png file.")
+@click.option("--shape", required=True, metavar="N,C,H,W", help="The tensor's shape in the model.")
+@click.option("--layout", metavar="nchw|nhwc|nc1hwc2|nc1hwc0", help="How the board stores it.")
+@click.option("--dtype", metavar="TYPE", help="int8, uint8, int16, float16 or float32.")
+@click.option("--block", type=click.IntRange(1), help="C2 or C0. [from the size]")
+@click.option("--w-stride", type=click.IntRange(1), help="Pixels in a stored row. [from the size]")
+@click.option("--quant", metavar="SCALE,ZP", help="Dequantize with (q - ZP) * SCALE.")
+@flags.attributes
+@flags.json
+def unpack(dump: str, output: str, as_json: bool, **options: Any) -> None:
+    """Turn a blocked or strided dump into an array or a picture."""
+    _finish(prepfold.unpack(dump, output, **flags.given(options)), terminal.show_unpacked, as_json)

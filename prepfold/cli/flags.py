@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from prepfold.preprocess.description import CHANNELS, SOURCE_DTYPES
+from prepfold.preprocess.description import FITS, SOURCE_DTYPES, SOURCE_FORMATS, YUV_STANDARDS
 from prepfold.preprocess.resolve import PRESETS
 from prepfold.report.files import check_report_path
 
@@ -33,22 +33,31 @@ def _checked_reports(context: click.Context, parameter: click.Parameter, paths: 
 
 description = _group(
     _flag("--recipe", "FILE", "A TOML file with these flags as keys. Flags override it."),
+    click.option("--from", "from_file", metavar="FILE", help="An AIPP cfg, a Horizon yaml or an RKNN script to read."),
     _flag("--model-color", "rgb|bgr|gray", "The channel order that the model was trained on. [rgb]"),
     _flag("--model-layout", "nchw|nhwc", "The model's layout, where its shape leaves a doubt."),
     _flag("--divisor", "D", "The model expects (pixel / D - M) / S. [1]"),
     _flag("--mean", "M", "One value, or one for each channel in the model's order. [0]"),
     _flag("--std", "S", "As --mean. It divides. [1]"),
     _flag("--preset", "NAME", f"Named values for D, M and S: {', '.join(PRESETS)}."),
-    _flag("--source-format", "FORMAT", f"What the application feeds: {', '.join(CHANNELS)}."),
+    _flag("--source-format", "FORMAT", f"What the application feeds: {', '.join(SOURCE_FORMATS)}."),
     _flag("--source-layout", "nchw|nhwc", "Its layout. [the model's]"),
     _flag("--source-dtype", "TYPE", f"Its type: {', '.join(SOURCE_DTYPES)}. int8 is pixel - 128. [the model's]"),
     _flag("--source-quant", "SCALE,ZP", "Integer input with pixel = (q - ZP) * SCALE."),
+    _flag("--yuv", "STANDARD", f"Required with a YUV source: {', '.join(YUV_STANDARDS)}."),
+    _flag("--source-planes", "1|2", "NV12 or NV21 as one tensor, or as Y and UV. [1]"),
+    _flag("--source-size", "WxH", "The frames' size, if it is not the model's."),
+    _flag("--fit", "HOW", f"How such frames fit: {', '.join(FITS)}."),
+    _flag("--anchor", "center|top-left|X,Y", "Where the frame's corner goes. [center]"),
+    _flag("--pad-value", "V", "The pixel value around a letterboxed frame. [114]"),
     _flag("--input", "NAME", "Which input these flags describe. Repeatable.", multiple=True),
     _flag("--input-shape", "[NAME:]N,C,H,W", "Pin dynamic dimensions. Repeatable.", multiple=True),
 )
 target = _flag("--target", "T", "A chip from `prepfold targets`, or a TOML file. audit takes several.", multiple=True)
+precision = _flag("--precision", "int8|fp16", "How the vendor will compile. [int8 where the chip has it]")
+attributes = click.option("--attr", "attributes", metavar="LINE", help="The tensor's line, as RKNN's demos print it.")
 rewriting = _group(
-    _flag("--precision", "int8|fp16", "How the vendor will compile. [int8 where the chip has it]"),
+    precision,
     _flag("--preprocess", "auto|fold|insert|vendor", "Where the steps go. [auto]"),
     _flag("--border", "auto|add|pad|map", "How a mean is folded into a Conv that pads. [the cheapest]"),
     click.option("--allow-approximate", is_flag=True, help="Permit inexact rewrites; their error is reported."),
@@ -80,7 +89,7 @@ def as_words(flags: dict[str, Any]) -> list[str]:
     """The flags as they would be typed again."""
     words = []
     for key, value in given(flags).items():
-        name = f"--{key.replace('_', '-')}"
+        name = f"--{key.removesuffix('_file').replace('_', '-')}"
         for each in value if isinstance(value, tuple) else [value]:
             words += [name] if each is True else [name, str(each)]
     return words

@@ -5,17 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from prepfold import values
 from prepfold.commands.assessment import ask_compiler, assess, check_compiler
 from prepfold.commands.jobs import make_job
+from prepfold.commands.vendor_file import check_file
 from prepfold.errors import InputError
 from prepfold.files import PathLike
-from prepfold.graph import Graph
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.options import Options, read_options
-from prepfold.passes.base import Job
 from prepfold.passes.pipeline import LAST_PREPARATION, final, run_passes
-from prepfold.results import Assessment, Audit, Finding
+from prepfold.results import Audit, Finding
 from prepfold.targets.findings import find
+
+ATC_DYNAMIC = ("batch", "image-size", "dims", "range")
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -24,38 +26,39 @@ if TYPE_CHECKING:
 def audit(
     model: ModelLike,
     *,
+    atc_dynamic: str | None = None,
     rknn_python: PathLike | None = None,
     rknn_timeout: float | None = None,
     **options: Unpack[Options],
 ) -> Audit:
     """List what each `target` objects to in a model, and whether `convert` with the same options cures it.
 
+    A `from_file` is checked as it stands; `atc_dynamic` says which of ATC's dynamic-shape options goes with it.
     `rknn_python` is an interpreter with rknn-toolkit2, whose compiler is then asked as well.
     """
     request = read_options(options)
     if not request.target:
         raise InputError("An audit needs a chip. Add --target; `prepfold targets` lists them.")
     graph = load_graph(model)
-    jobs = [make_job(graph, replace(request, target=(name,))) for name in dict.fromkeys(request.target)]
+    atc_dynamic = atc_dynamic and values.choice(ATC_DYNAMIC)("--atc-dynamic", atc_dynamic)
+    # With a file, the model is judged as it is, and the flags only help to read the file.
+    plain = replace(request, from_file=None, descriptions={}) if request.from_file else request
+    jobs = [make_job(graph, replace(plain, target=(name,))) for name in dict.fromkeys(request.target)]
     check_compiler([job.target for job in jobs], rknn_python)
-    assessments, findings = zip(*(_dry_run(graph, job, rknn_python, rknn_timeout) for job in jobs), strict=True)
-    return Audit(
-        passed=all(each.passed for each in assessments),
-        findings=tuple(each for group in findings for each in group),
-        targets=assessments,
-    )
-
-
-def _dry_run(
-    graph: Graph, job: Job, rknn_python: PathLike | None, rknn_timeout: float | None
-) -> tuple[Assessment, tuple[Finding, ...]]:
-    """A finding is fixable if it is gone after the very passes that `convert` runs."""
-    outcomes = run_passes(graph, job)
-    before, after = outcomes[LAST_PREPARATION].graph, final(outcomes)
-    left = {_identity(each) for each in find(after, job.target)}
-    findings = [replace(each, fixable=_identity(each) not in left) for each in find(before, job.target)]
-    compilation = ask_compiler(before, job.target, rknn_python, rknn_timeout)
-    return assess(job.target, job.request, before, after, findings, compilation)
+    assessments = []
+    findings: list[Finding] = []
+    for job in jobs:
+        # A finding is fixable if it is gone after the very passes that `convert` runs.
+        outcomes = run_passes(graph, job)
+        before, after = outcomes[LAST_PREPARATION].graph, final(outcomes)
+        left = {_identity(each) for each in find(after, job.target)}
+        found = [replace(each, fixable=_identity(each) not in left) for each in find(before, job.target)]
+        found += check_file(before, request, job.target, atc_dynamic) if request.from_file else []
+        compilation = ask_compiler(before, job.target, rknn_python, rknn_timeout)
+        assessment, marked = assess(job.target, job.request, before, after, found, compilation)
+        assessments.append(assessment)
+        findings += marked
+    return Audit(passed=all(each.passed for each in assessments), findings=tuple(findings), targets=tuple(assessments))
 
 
 def _identity(finding: Finding) -> tuple[str, ...]:

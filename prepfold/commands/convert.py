@@ -4,22 +4,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepfold.commands.assessment import ask_compiler, assess, check_compiler
 from prepfold.commands.jobs import make_job, shape_text
-from prepfold.errors import InputError, VerificationError
-from prepfold.files import PathLike, write_files
+from prepfold.commands.staging import measure_rounding, order_for
+from prepfold.errors import InputError, Refusal, VerificationError
+from prepfold.files import PathLike, refuse_overwriting, write_files
 from prepfold.graph import Graph
 from prepfold.graph.storage import ModelLike, load_graph, model_files
 from prepfold.images import picture_files
 from prepfold.options import Options, read_options
 from prepfold.passes.base import Job, Outcome
 from prepfold.passes.pipeline import LAST_PREPARATION, WHOLE_PASS, final, run_passes
-from prepfold.preprocess.description import from_metadata
-from prepfold.results import Check, Conversion, PassReport
+from prepfold.preprocess.description import Description
+from prepfold.preprocess.record import Record
+from prepfold.results import BoxMapping, Check, Conversion, PassReport, Settings
 from prepfold.targets.findings import find
+from prepfold.vendors.registry import VENDORS
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import Probes
 
@@ -45,14 +49,15 @@ def convert(
     request = read_options(options)
     original = load_graph(model)
     if output is not None:
-        _check_output(model, Path(output))
+        refuse_overwriting(output, model)
     job = make_job(original, request)
     check_compiler([job.target], rknn_python)
-    probes = Probes({**from_metadata(original.metadata), **job.descriptions}, picture_files(images))
+    probes = Probes({**Record.of(original.metadata).inputs, **job.record.inputs}, picture_files(images))
     outcomes, checks = _run_verified(original, job, probes)
     prepared, graph = outcomes[LAST_PREPARATION].graph, final(outcomes)
     compilation = ask_compiler(graph, job.target, rknn_python, rknn_timeout)
     assessment, findings = assess(job.target, request, prepared, graph, list(find(graph, job.target)), compilation)
+    settings = _settings(graph, job, output)
     conversion = Conversion(
         output=None if output is None else str(output),
         targets=(assessment,) if request.target else (),
@@ -65,18 +70,36 @@ def convert(
         inputs={name: f"{graph.dtype(name)} {shape_text(graph.shape(name))}" for name in graph.inputs},
         findings=findings,
         warnings=tuple(warning for outcome in outcomes.values() for warning in outcome.warnings),
+        settings=settings,
+        vendor_rounding=measure_rounding(original, graph, probes, job.target) if job.record.hardware else None,
+        box_mappings={name: mapping for name, d in job.record.inputs.items() if (mapping := _box_mapping(d))},
         _graph=graph,
     )
     if output is not None:
-        write_files(model_files(graph, Path(output)))
+        beside = {Path(settings.file): [settings.text.encode()]} if settings and settings.file else {}
+        write_files({**beside, **model_files(graph, Path(output))})
     return conversion
 
 
-def _check_output(model: ModelLike, output: Path) -> None:
-    if output.is_dir():
-        raise InputError(f"The output {output} is a folder. Name a file, such as {output / 'model.onnx'}.")
-    if isinstance(model, str | Path) and output.exists() and output.samefile(model):
-        raise InputError(f"The output {output} is the input model, which prepfold never overwrites. Name another file.")
+def _settings(graph: Graph, job: Job, output: PathLike | None) -> Settings | None:
+    if job.target.vendor is None:
+        return None
+    vendor, model = VENDORS[job.target.vendor], Path(output or "model.onnx")
+    file = model.with_suffix(vendor.suffix) if output else None
+    try:
+        written = vendor.write(order_for(graph, job.target, model, file))
+    except Refusal as refusal:
+        raise InputError(
+            f"No settings can be written for {job.target.name}: {refusal}. Convert the original model."
+        ) from None
+    return replace(written, notes=(*job.notes, *written.notes), file=str(file) if file and written.text else None)
+
+
+def _box_mapping(d: Description) -> BoxMapping | None:
+    if (geometry := d.geometry) is None:
+        return None
+    (width, height), (new_width, new_height) = geometry.source, geometry.scaled
+    return BoxMapping(scale=(new_width / width, new_height / height), offset=geometry.offset)
 
 
 def _run_verified(original: Graph, job: Job, probes: Probes) -> tuple[dict[str, Outcome], dict[str, Check]]:
@@ -88,7 +111,7 @@ def _run_verified(original: Graph, job: Job, probes: Probes) -> tuple[dict[str, 
         name, check = next(((name, check) for name, check in checks.items() if not check.passed), ("", None))
         if check is None:
             return outcomes, checks
-        if name == "pin-shapes" or (name == "preprocess" and job.descriptions):
+        if name == "pin-shapes" or (name == "preprocess" and job.record.inputs):
             raise VerificationError(f"The {name} pass failed verification: {check.problem}. Nothing was written.")
         culprit = outcomes[name].separable.get(check.tensor or "", WHOLE_PASS)
         undone[name][culprit] = f"undone, because {check.problem}"

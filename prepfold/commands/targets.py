@@ -4,7 +4,8 @@ import os
 
 from prepfold.files import PathLike
 from prepfold.results import RuleInfo, TargetInfo, Targets
-from prepfold.targets.catalog import builtin_names, load_target
+from prepfold.targets.catalog import load_target
+from prepfold.targets.files import builtin_names
 from prepfold.targets.target import Rule, Target
 
 

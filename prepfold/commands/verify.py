@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from prepfold.commands.jobs import describe_inputs, pinned_shapes
+from prepfold.commands.jobs import describe_model, pinned_shapes
 from prepfold.errors import InputError
 from prepfold.files import PathLike
+from prepfold.graph import is_static
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.images import picture_files
 from prepfold.options import Options, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
-from prepfold.preprocess.description import METADATA_KEY, from_metadata, to_metadata
+from prepfold.preprocess.description import chroma_input
+from prepfold.preprocess.record import METADATA_KEY, Record
 from prepfold.results import Check
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import Probes
@@ -37,22 +40,29 @@ def verify(
     """
     request = read_options(options)
     reference, candidate = load_graph(original), load_graph(converted)
-    for kind, ours, theirs in (
-        ("inputs", reference.inputs, candidate.inputs),
-        ("outputs", reference.outputs, candidate.outputs),
-    ):
-        if set(ours) != set(theirs):
-            raise InputError(
-                f"The models have different {kind}: {list(ours)} and {list(theirs)}. "
-                "Give the original first, then the model that was converted from it."
-            )
-    shapes = pinned_shapes(reference, request)
-    descriptions = {**from_metadata(candidate.metadata), **describe_inputs(reference, request, shapes)}
-    if set(from_metadata(reference.metadata)) - set(descriptions):
-        raise InputError("The first model is the converted one. Give the original first.")
-    candidate = candidate.with_metadata(METADATA_KEY, to_metadata(descriptions))
-    in_source_layout = {
-        name: descriptions[name].frame_shape(shape) if name in descriptions else shape for name, shape in shapes.items()
+    shapes, stored = pinned_shapes(reference, request), Record.of(candidate.metadata)
+    given = describe_model(reference, request, shapes)
+    hardware = {name: d for name, d in stored.hardware.items() if name not in given}
+    record = replace(stored, inputs={**stored.inputs, **given}, hardware=hardware)
+    planes = {chroma_input(name) for name, d in record.inputs.items() if d.source_planes == 2}
+    ends = [(reference.inputs, candidate.inputs), (reference.outputs, candidate.outputs)]
+    if any(set(ours) - planes != set(theirs) - planes for ours, theirs in ends) or set(
+        Record.of(reference.metadata).inputs
+    ) - set(record.inputs):
+        raise InputError(
+            "The second model was not converted from the first: their inputs, outputs or preprocessing differ. "
+            "Give the original first."
+        )
+    candidate = candidate.with_metadata(METADATA_KEY, record.to_text())
+    pinned = {
+        name: _as_converted(shape, name, record)
+        for name, shape in shapes.items()
+        if not is_static(candidate.shape(name))
     }
-    candidate = pin_shapes(candidate, Job(shapes=in_source_layout)).graph
-    return compare(reference, [candidate], Probes(descriptions, picture_files(images)), inner=not outputs_only)[0]
+    candidate = pin_shapes(candidate, Job(shapes=pinned)).graph
+    return compare(reference, [candidate], Probes(record.inputs, picture_files(images)), inner=not outputs_only)[0]
+
+
+def _as_converted(shape: tuple[int, ...], name: str, record: Record) -> tuple[int, ...]:
+    keeps_shape = name in record.hardware or name not in record.inputs
+    return shape if keeps_shape else tuple(map(int, record.inputs[name].frame_shape(shape)))

@@ -26,14 +26,16 @@ def node_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
     moved = sum(elements(graph, name, lanes) for name in {*node.inputs, *node.outputs} if name)
     if node.op == "Slice":  # It reads only what it writes.
         moved = 2 * elements(graph, node.output, lanes)
-    return Cost(traffic_bytes=moved * element_bytes, multiply_adds=_multiply_adds(graph, node))
+    return Cost(traffic_bytes=moved * element_bytes, multiply_adds=_multiply_adds(graph, node, lanes))
 
 
-def _multiply_adds(graph: Graph, node: Node) -> int:
+def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:
     outputs = elements(graph, node.output)
     match node.op:
         case "Conv":
-            return outputs * prod(lengths(graph, node.inputs[1])[1:])
+            _, depth, *kernel = lengths(graph, node.inputs[1]) or [1, 1]
+            # A dense Conv multiplies the padding in its input's last block too.
+            return outputs * prod(kernel) * (depth if node.attrs.get("group", 1) > 1 else -(-depth // lanes) * lanes)
         case "ConvTranspose":
             return elements(graph, node.inputs[0]) * prod(lengths(graph, node.inputs[1])[1:])
         case "MatMul":

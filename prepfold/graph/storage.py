@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from prepfold.errors import InputError
-from prepfold.files import PathLike, unreadable
+from prepfold.files import PathLike, read_bytes
 from prepfold.graph.ir import Array, Graph
 from prepfold.graph.proto import LARGE, from_proto, to_proto
 
@@ -39,10 +39,7 @@ def load_graph(model: ModelLike) -> Graph:
 
 
 def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from error
+    data = read_bytes(path)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.")
     try:

@@ -8,6 +8,7 @@ from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.build import apply_edits
 from prepfold.options import Request
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.record import Record
 from prepfold.results import Change, Placement, Skipped
 from prepfold.targets.target import Target
 from prepfold.verdicts import STATUSES, Price
@@ -18,7 +19,11 @@ class Job:
     request: Request = field(default_factory=Request)
     target: Target = field(default_factory=Target)
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    descriptions: Mapping[str, Description] = field(default_factory=dict)
+    record: Record = field(default_factory=Record)
+    in_graph: Mapping[str, Description] = field(default_factory=dict)
+    """For each input in `record`, the part of its preprocessing that the graph must do."""
+    notes: tuple[str, ...] = ()
+    """Why the vendor's input stage does not do more."""
     undone: Mapping[str, str] = field(default_factory=dict)
     """Tensors whose rewrite by this pass failed verification, and how."""
 

@@ -1,4 +1,4 @@
-"""A Focus stem or a SpaceToDepth, with the Conv after it, is one Conv with a larger kernel and stride."""
+"""A Focus stem or a SpaceToDepth is one strided Conv, which takes in the next Conv too where that is cheaper."""
 
 import numpy as np
 
@@ -23,7 +23,13 @@ def fuse_focus(graph: Graph, job: Job) -> Outcome:
         if before.legal:
             return None
         conv = graph.sole_consumer(node.output)
-        if conv and _absorbs(graph, conv) and job.target.price_draft(_drafted(graph, x, block, corners, conv)).legal:
+
+        def rank(absorbed: Node | None, *kept: Node) -> tuple[bool, float]:
+            draft = Builder(graph, "draft")
+            _as_conv(draft, x, block, corners, absorbed)
+            return (job.target.price_draft(draft) + job.target.price(graph, kept)).rank
+
+        if conv and _absorbs(graph, conv) and rank(conv) <= rank(None, conv):
             b.supersede(conv, _as_conv(b, x, block, corners, conv))
             before += job.target.price(graph, [conv])
             summary = f"became part of {conv.label}"
@@ -81,12 +87,6 @@ def _sliced(graph: Graph, name: str) -> tuple[str, Corner, tuple[int, int], list
 def _absorbs(graph: Graph, conv: Node) -> bool:
     plain = conv.kind == "Conv" and conv.attrs.get("group", 1) == 1 and set(conv.attrs.get("dilations", [1])) == {1}
     return plain and all(graph.value(name) is not None for name in conv.inputs[1:] if name)
-
-
-def _drafted(graph: Graph, x: str, block: int, corners: list[Corner], conv: Node) -> Builder:
-    draft = Builder(graph, "draft")
-    _as_conv(draft, x, block, corners, conv)
-    return draft
 
 
 def _as_conv(b: Builder, x: str, block: int, corners: list[Corner], conv: Node | None) -> str:

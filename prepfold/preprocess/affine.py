@@ -87,13 +87,28 @@ def color_map(source: str, wanted: str) -> Affine:
     return Affine(matrix, np.zeros(len(matrix)))
 
 
-def pixel_map(description: Description) -> Affine:
-    """From the numbers in a frame to the numbers that the model expects."""
-    d = description
-    scale, zero_point = d.dequantization
-    mean, std = np.array(d.mean), np.array(d.std)
-    return (
-        Affine.scaling(len(CHANNELS[d.source_format]), scale, -zero_point * scale)
-        .then(color_map(d.source_format, d.model_color))
-        .scaled(1 / (d.divisor * std), -mean / std - (128 if d.model_dtype == "int8" else 0))
-    )
+def yuv_map(standard: str, wanted: str) -> Affine:
+    """From Y, U, V, before the clip to 0..255."""
+    red, blue = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}[standard[:5]]
+    luma = np.array([red, 1 - red - blue, blue])
+    encoding = np.array([luma, (np.eye(3)[2] - luma) / (2 - 2 * blue), (np.eye(3)[0] - luma) / (2 - 2 * red)])
+    black, excursions = (16, np.array([219, 224, 224])) if standard.endswith("video") else (0, np.full(3, 255))
+    centred = Affine.scaling(3, 1, [-black, -128, -128]).scaled(255 / excursions)
+    if wanted == "gray":
+        return centred.rows([0])
+    return centred.then(Affine(np.linalg.inv(encoding).round(12), np.zeros(3))).then(color_map("rgb", wanted))
+
+
+def source_map(description: Description) -> Affine:
+    """From the numbers in a frame to pixels in the model's colours."""
+    d, (scale, zero_point) = description, description.dequantization
+    colors = yuv_map(d.yuv, d.model_color) if d.yuv else color_map(d.source_format, d.model_color)
+    if d.source_format == "nv21":
+        colors = Affine(colors.matrix[:, [0, 2, 1]], colors.offset)
+    return Affine.scaling(colors.inputs, scale, -zero_point * scale).then(colors)
+
+
+def normalization(description: Description) -> Affine:
+    """From those pixels to the numbers that the model expects."""
+    d, std = description, np.array(description.std)
+    return Affine.scaling(len(std), 1 / (d.divisor * std), -np.array(d.mean) / std - 128 * (d.model_dtype == "int8"))

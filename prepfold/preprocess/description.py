@@ -1,22 +1,36 @@
 """How a model was trained and what its application will feed: one complete record for each image input."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
-
-from prepfold.errors import InputError
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 CHANNELS = {"rgb": "rgb", "bgr": "bgr", "gray": "y", "rgba": "rgba", "bgra": "bgra"}
-"""The channels of each pixel format, in memory order."""
+"""The channels of each plain pixel format, in memory order."""
+YUV_FORMATS = ("nv12", "nv21", "i420", "yuyv", "yuv444")
+YUV_STANDARDS = ("bt601-full", "bt601-video", "bt709-full", "bt709-video")
+SOURCE_FORMATS = (*CHANNELS, *YUV_FORMATS)
 MODEL_COLORS = ("rgb", "bgr", "gray")
 LAYOUTS = ("nchw", "nhwc")
 SOURCE_DTYPES = ("uint8", "int8", "float16", "float32")
+FITS = ("stretch", "letterbox", "crop", "cover")
 
-METADATA_KEY = "prepfold.preprocessing"
-FORMAT = 1
+Pair = tuple[int, int]
+"""Width and height, or x and y."""
 
-_Dim = TypeVar("_Dim", bound=int | str)
+
+@dataclass(frozen=True)
+class Geometry:
+    """The frame is resized to `scaled`, and its corner put at `offset` in the model's input."""
+
+    source: Pair
+    scaled: Pair
+    offset: Pair
+    model: Pair
+
+    @property
+    def margins(self) -> tuple[int, int, int, int]:
+        """Left, top, right and bottom: padding where positive, cropping where negative."""
+        (x, y), (width, height) = self.offset, self.scaled
+        return x, y, self.model[0] - x - width, self.model[1] - y - height
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,7 @@ class Description:
     model_color: str = "rgb"
     model_layout: str = "nchw"
     model_dtype: str = "float32"
+    model_size: Pair | None = None
     divisor: float = 1.0
     mean: tuple[float, ...] = (0.0, 0.0, 0.0)
     std: tuple[float, ...] = (1.0, 1.0, 1.0)
@@ -34,6 +49,15 @@ class Description:
     source_dtype: str = "float32"
     source_quant: tuple[float, int] | None = None
     """Scale and zero point: `pixel = (q - zero_point) * scale`."""
+    source_planes: int = 1
+    yuv: str | None = None
+    source_size: Pair | None = None
+    """Only if it differs from the model's."""
+    fit: str | None = None
+    anchor: Pair | None = None
+    """Where the frame's corner goes; None centres it."""
+    pad_value: tuple[float, ...] = (0.0,)
+    """As pixels, in the model's channel order."""
 
     @property
     def normalizes(self) -> bool:
@@ -43,11 +67,31 @@ class Description:
     def dequantization(self) -> tuple[float, int]:
         return self.source_quant or (1.0, -128 if self.source_dtype == "int8" else 0)
 
-    def frame_shape(self, model_shape: Sequence[_Dim]) -> tuple[_Dim | int, ...]:
-        dims = {
-            **dict(zip(self.model_layout, model_shape, strict=True)),
-            "c": len(CHANNELS[self.source_format]),
-        }
+    @property
+    def frame_size(self) -> Pair | None:
+        return self.source_size or self.model_size
+
+    @property
+    def geometry(self) -> Geometry | None:
+        if self.source_size is None or self.model_size is None:
+            return None
+        (width, height), model = self.source_size, self.model_size
+        ratios = model[0] / width, model[1] / height
+        ratio = {"letterbox": min(ratios), "cover": max(ratios)}.get(self.fit or "", 1)
+        scaled = model if self.fit == "stretch" else (max(round(width * ratio), 1), max(round(height * ratio), 1))
+        centred = int((model[0] - scaled[0]) / 2), int((model[1] - scaled[1]) / 2)
+        return Geometry(self.source_size, scaled, self.anchor or centred, model)
+
+    def frame_shape(self, model_shape: Sequence[int | str]) -> tuple[int | str, ...]:
+        """With two planes, the shape of both together."""
+        dims = dict(zip(self.model_layout, model_shape, strict=True))
+        dims["c"] = len(CHANNELS.get(self.source_format, "yuv"))
+        if self.frame_size:
+            dims["w"], dims["h"] = self.frame_size
+        if self.source_format in ("nv12", "nv21", "i420"):
+            dims["c"], dims["h"] = 1, self.frame_size[1] * 3 // 2 if self.frame_size else "rows"
+        elif self.source_format == "yuyv":
+            dims["c"] = 2
         return tuple(dims[axis] for axis in self.source_layout)
 
     def steps(self) -> dict[str, str]:
@@ -55,14 +99,17 @@ class Description:
         found = {}
         if self.source_dtype != self.model_dtype:
             found["type"] = f"{self.source_dtype} to {self.model_dtype}"
-        if self.source_layout != self.model_layout:
+        if self.source_layout != self.model_layout and not self.yuv:
             found["layout"] = f"{self.source_layout.upper()} to {self.model_layout.upper()}"
         if self.source_quant:
             found["dequantization"] = "(q - {1}) * {0:g}".format(*self.source_quant)
         elif self.source_dtype == "int8" != self.model_dtype:
             found["dequantization"] = "q + 128"
         if self.source_format != self.model_color:
-            found["colour"] = f"{self.source_format.upper()} to {self.model_color.upper()}"
+            standard = f" ({self.yuv})" if self.yuv else ""
+            found["colour"] = f"{self.source_format.upper()}{standard} to {self.model_color.upper()}"
+        if geometry := self.geometry:
+            found["geometry"] = "{} {}x{} to {}x{}".format(self.fit, *geometry.source, *geometry.model)
         if self.normalizes:
             found["normalization"] = self.formula
         return found
@@ -81,24 +128,6 @@ def _listed(values: tuple[float, ...]) -> str:
     return f"{values[0]:g}" if len(set(values)) == 1 else f"[{', '.join(f'{v:g}' for v in values)}]"
 
 
-def to_metadata(descriptions: Mapping[str, Description]) -> str:
-    return json.dumps({"format": FORMAT, "inputs": {k: asdict(v) for k, v in descriptions.items()}})
-
-
-def from_metadata(metadata: Mapping[str, str]) -> dict[str, Description]:
-    """The descriptions that `convert` stored in a model; none if it never moved any preprocessing."""
-    if METADATA_KEY not in metadata:
-        return {}
-    try:
-        stored = json.loads(metadata[METADATA_KEY])
-        if stored["format"] > FORMAT:
-            raise InputError(f"A newer prepfold (format {stored['format']}) converted this model. Upgrade prepfold.")
-        return {name: Description(**_with_tuples(fields)) for name, fields in stored["inputs"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"The model's {METADATA_KEY!r} metadata is damaged ({error}). Convert the original again."
-        ) from error
-
-
-def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+def chroma_input(name: str) -> str:
+    """The second input of a frame that comes as two planes."""
+    return f"{name}_uv"

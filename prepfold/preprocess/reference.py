@@ -5,22 +5,17 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from prepfold.preprocess.description import Description
+from prepfold.preprocess.description import Description, Geometry, Pair
 
 Array = npt.NDArray[Any]
+
+_RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 
 
 def model_input(frame: Array, description: Description) -> Array:
     """What the original model must be fed for a frame in the source's format, layout and type."""
     d = description
-    pixels = frame.astype(np.float32)
-    if d.source_layout == "nchw":
-        pixels = pixels.transpose(0, 2, 3, 1)
-    if d.source_quant:
-        pixels = (pixels - np.float32(d.source_quant[1])) * np.float32(d.source_quant[0])
-    elif d.source_dtype == "int8":
-        pixels = pixels + 128
-    pixels = _recolored(pixels, d.source_format, d.model_color)
+    pixels = model_pixels(frame, d)
     pixels = (pixels / np.float32(d.divisor) - np.array(d.mean, np.float32)) / np.array(d.std, np.float32)
     if d.model_dtype == "int8":
         pixels = pixels - 128
@@ -29,10 +24,29 @@ def model_input(frame: Array, description: Description) -> Array:
     return np.ascontiguousarray(pixels, d.model_dtype)
 
 
+def model_pixels(frame: Array, description: Description) -> Array:
+    """The frame as NHWC pixels in the model's colours and size, not yet normalized."""
+    d = description
+    pixels = frame.astype(np.float32)
+    if d.source_layout == "nchw":
+        pixels = pixels.transpose(0, 2, 3, 1)
+    if d.source_quant:
+        pixels = (pixels - np.float32(d.source_quant[1])) * np.float32(d.source_quant[0])
+    elif d.source_dtype == "int8":
+        pixels = pixels + 128
+    if d.yuv:
+        pixels = _decoded(yuv_planes(pixels, d.source_format), d.yuv, d.model_color)
+    else:
+        pixels = _recolored(pixels, d.source_format, d.model_color)
+    return fitted(pixels, d.geometry, d.pad_value) if d.geometry else pixels
+
+
 def frame_of(rgba: Array, description: Description) -> Array:
     """The frame that the application delivers for uint8 pictures `[N, H, W, 4]`."""
     d = description
-    if d.source_format == "gray":
+    if d.yuv:
+        frame = np.rint(_yuv_frame(_encoded(rgba, d.yuv), d.source_format)).clip(0, 255)
+    elif d.source_format == "gray":
         frame = np.rint(_recolored(rgba.astype(np.float32), "rgba", "gray"))
     else:
         frame = rgba[..., ["rgba".index(channel) for channel in d.source_format]]
@@ -43,10 +57,81 @@ def frame_of(rgba: Array, description: Description) -> Array:
     return np.ascontiguousarray(frame, d.source_dtype)
 
 
+def resized(pixels: Array, size: Pair) -> Array:
+    """Bilinear between pixel centres, without antialiasing: OpenCV's INTER_LINEAR on floats."""
+    for axis, length in ((1, size[1]), (2, size[0])):
+        last, half = pixels.shape[axis] - 1, np.float32(0.5)
+        if length != last + 1:
+            at = (
+                (np.arange(length, dtype=np.float32) + half) / (np.float32(length) / np.float32(last + 1)) - half
+            ).clip(0, last)
+            low = at.astype(int)
+            share = (at - low).astype(np.float32).reshape([-1 if each == axis else 1 for each in range(4)])
+            pixels = pixels.take(low, axis) * (1 - share) + pixels.take(np.minimum(low + 1, last), axis) * share
+    return pixels
+
+
+def fitted(pixels: Array, geometry: Geometry, pad_value: tuple[float, ...]) -> Array:
+    pixels = resized(pixels, geometry.scaled)
+    (x, y), (width, height) = geometry.offset, geometry.model
+    window = pixels[:, max(-y, 0) : height - y, max(-x, 0) : width - x]
+    canvas = np.empty((len(pixels), height, width, pixels.shape[3]), np.float32)
+    canvas[:] = pad_value
+    canvas[:, max(y, 0) : max(y, 0) + window.shape[1], max(x, 0) : max(x, 0) + window.shape[2]] = window
+    return canvas
+
+
 def _recolored(pixels: Array, source: str, wanted: str) -> Array:
+    if source == wanted:
+        return pixels
     if source == "gray":
-        return pixels if wanted == "gray" else pixels.repeat(3, axis=-1)
+        return pixels.repeat(3, axis=-1)
     red, green, blue = (pixels[..., source.index(channel)] for channel in "rgb")
     if wanted == "gray":
         return np.stack([0.299 * red + 0.587 * green + 0.114 * blue], axis=-1)
     return np.stack([red, green, blue] if wanted == "rgb" else [blue, green, red], axis=-1)
+
+
+def yuv_planes(frame: Array, source_format: str) -> list[Array]:
+    """Y, U and V at full size. Each chroma sample serves all the pixels that it covers."""
+    if source_format == "yuv444":
+        return [frame[..., channel] for channel in range(3)]
+    if source_format == "yuyv":
+        return [frame[..., 0], *(frame[:, :, first::2, 1].repeat(2, axis=2) for first in (0, 1))]
+    count, height, width = len(frame), frame.shape[1] * 2 // 3, frame.shape[2]
+    chroma = frame[:, height:].reshape(count, -1)
+    u, v = np.split(chroma, 2, axis=1) if source_format == "i420" else (chroma[:, ::2], chroma[:, 1::2])
+    u, v = (plane.reshape(count, height // 2, width // 2).repeat(2, axis=1).repeat(2, axis=2) for plane in (u, v))
+    return [frame[:, :height, :, 0], *((v, u) if source_format == "nv21" else (u, v))]
+
+
+def _decoded(planes: list[Array], standard: str, wanted: str) -> Array:
+    kr, kb = _RED_AND_BLUE[standard[:5]]
+    y, u, v = planes[0], planes[1] - 128, planes[2] - 128
+    if standard.endswith("video"):
+        y, u, v = (y - 16) * (255 / 219), u * (255 / 224), v * (255 / 224)
+    red, blue = y + 2 * (1 - kr) * v, y + 2 * (1 - kb) * u
+    green = (y - kr * red - kb * blue) / (1 - kr - kb)
+    return np.stack({"gray": [y], "rgb": [red, green, blue], "bgr": [blue, green, red]}[wanted], axis=-1).clip(0, 255)
+
+
+def _encoded(rgba: Array, standard: str) -> list[Array]:
+    kr, kb = _RED_AND_BLUE[standard[:5]]
+    red, green, blue = (rgba[..., channel].astype(np.float32) for channel in range(3))
+    y = kr * red + (1 - kr - kb) * green + kb * blue
+    u, v = (blue - y) / (2 * (1 - kb)), (red - y) / (2 * (1 - kr))
+    if standard.endswith("video"):
+        y, u, v = y * (219 / 255) + 16, u * (224 / 255), v * (224 / 255)
+    return [y, u + 128, v + 128]
+
+
+def _yuv_frame(planes: list[Array], source_format: str) -> Array:
+    if source_format == "yuv444":
+        return np.stack(planes, axis=-1)
+    y, (count, height, width) = planes[0], planes[0].shape
+    rows = 1 if source_format == "yuyv" else 2
+    u, v = (plane.reshape(count, height // rows, rows, width // 2, 2).mean(axis=(2, 4)) for plane in planes[1:])
+    chroma = np.stack((v, u) if source_format == "nv21" else (u, v), axis=1 if source_format == "i420" else -1)
+    if source_format == "yuyv":
+        return np.stack([y, chroma.reshape(y.shape)], axis=-1)
+    return np.concatenate([y, chroma.reshape(count, height // 2, width)], axis=1)[..., None]

@@ -1,10 +1,11 @@
 """Completing what the user said about an input with what the model shows, and refusing what cannot be meant."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from prepfold.errors import InputError
-from prepfold.preprocess.description import CHANNELS, Description
+from prepfold.preprocess.description import CHANNELS, YUV_FORMATS, YUV_STANDARDS, Description
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Mean and std are in RGB order, and follow the channels if the model is BGR.
@@ -18,6 +19,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "unit": {"divisor": 255.0},
     "symmetric": {"divisor": 255.0, "mean": (0.5,), "std": (0.5,)},
 }
+LETTERBOX_GRAY = 114.0
 
 
 def image_layouts(shape: Sequence[int | str] | None) -> list[str]:
@@ -43,18 +45,25 @@ def describe(given: Mapping[str, Any], name: str, shape: Sequence[int | str] | N
             f"--model-color {color} does not fit input {name!r}, which has {channels} channel(s). "
             "Use --source-format for what the application feeds."
         )
+    size, source = (shape[layout.index("w")], shape[layout.index("h")]), given.get("source_format", color)
+    is_yuv = source in YUV_FORMATS
     description = Description(
+        model_size=(size[0], size[1]) if isinstance(size[0], int) and isinstance(size[1], int) else None,
         model_color=color,
         model_layout=layout,
         model_dtype=dtype,
         divisor=given.get("divisor", 1.0),
         mean=_per_channel("mean", given.get("mean", (0.0,)), name, channels),
         std=_per_channel("std", given.get("std", (1.0,)), name, channels),
-        source_format=given.get("source_format", color),
-        source_layout=given.get("source_layout", layout),
-        source_dtype=given.get("source_dtype", dtype),
+        source_format=source,
+        yuv=given.get("yuv") if is_yuv else None,
+        source_planes=given.get("source_planes", 1),
+        source_layout="nhwc" if is_yuv and source != "yuv444" else given.get("source_layout", layout),
+        source_dtype=given.get("source_dtype", "uint8" if is_yuv else dtype),
         source_quant=given.get("source_quant"),
     )
+    description = _with_geometry(description, given, name)
+    _check_yuv(description, given, name)
     _check_types(description, name)
     if "divisor" not in given:
         _check_range(description)
@@ -88,6 +97,57 @@ def _per_channel(key: str, values: tuple[float, ...], name: str, channels: int) 
     return values * (channels // len(values))
 
 
+def _with_geometry(d: Description, given: Mapping[str, Any], name: str) -> Description:
+    size = given.get("source_size")
+    if size is None and "fit" in given:
+        raise InputError(f"--fit {given['fit']} needs the size of the frames. Add --source-size WxH.")
+    if size is None or size == d.model_size:
+        return d
+    if d.model_size is None and "fit" in given:
+        raise InputError(f"--fit needs the size of input {name!r}, which is dynamic. Pin it with --input-shape.")
+    if d.model_size is None:
+        return replace(d, model_size=size)
+    if "fit" not in given:
+        raise InputError(
+            "Frames are {}x{} but input {!r} is {}x{}. ".format(*size, name, *d.model_size)
+            + "Say how they fit with --fit stretch, letterbox, crop or cover."
+        )
+    padding = _per_channel("pad-value", given.get("pad_value", (LETTERBOX_GRAY,)), name, len(d.mean))
+    d = replace(d, source_size=size, fit=given["fit"], pad_value=padding)
+    anchored = replace(d, anchor=given.get("anchor") if d.fit != "stretch" else None)
+    assert anchored.geometry
+    if any(
+        not -a < offset < b
+        for offset, a, b in zip(
+            anchored.geometry.offset, anchored.geometry.scaled, anchored.geometry.model, strict=True
+        )
+    ):
+        raise InputError(
+            f"--anchor {given['anchor']} puts the frame outside the model's input. Give center or top-left."
+        )
+    d = d if anchored.geometry == d.geometry else anchored
+    return d if max(anchored.geometry.margins) > 0 else replace(d, pad_value=(0.0,))
+
+
+def _check_yuv(d: Description, given: Mapping[str, Any], name: str) -> None:
+    if d.source_planes == 2 and d.source_format not in ("nv12", "nv21"):
+        raise InputError("--source-planes 2 is for NV12 and NV21. Set --source-format, or drop it.")
+    if d.source_format not in YUV_FORMATS:
+        return
+    if d.yuv is None:
+        raise InputError(
+            f"A {d.source_format} source needs --yuv {', '.join(YUV_STANDARDS)}: vendors disagree, and the wrong one "
+            "shifts pixels by up to 20 levels. OpenCV's own conversion is bt601-video; JPEG's is bt601-full."
+        )
+    size = d.frame_size or (0, 0)
+    even = {"yuv444": (), "yuyv": size[:1]}.get(d.source_format, size)
+    if any(length % 2 for length in even):
+        raise InputError(
+            "{} frames cannot be {}x{}, since pairs of pixels share their colour. ".format(d.source_format, *size)
+            + "Give an even --source-size, and --fit."
+        )
+
+
 def _check_range(d: Description) -> None:
     pixels_are_small = d.source_quant is not None and d.source_quant[0] * 255 <= 2
     if d.normalizes and max(map(abs, (*d.mean, *d.std))) <= 1 and not pixels_are_small:
@@ -107,9 +167,11 @@ def _check_types(d: Description, name: str) -> None:
                 f"The zero point {d.source_quant[1]} of --source-quant does not fit {d.source_dtype}. "
                 "Give SCALE,ZERO_POINT in that order, and check --source-dtype."
             )
-    makes_fractions = d.normalizes or d.source_quant or d.model_color == "gray" != d.source_format
+    makes_fractions = (
+        d.normalizes or d.source_quant or d.yuv or d.geometry or d.model_color == "gray" != d.source_format
+    )
     if not d.model_dtype.startswith("float") and makes_fractions:
         raise InputError(
             f"Input {name!r} takes {d.model_dtype} pixels, so the model normalizes them itself and cannot be fed "
-            "fractions. Drop --divisor, --mean, --std, --preset, --source-quant and any conversion to gray."
+            "fractions. Drop --divisor, --mean, --std, --preset, --source-quant and any YUV, resizing or conversion to gray."
         )

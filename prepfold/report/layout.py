@@ -3,8 +3,9 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
+from typing import TypeVar
 
 import click
 
@@ -12,6 +13,7 @@ Cell = str | tuple[str, str]
 """Text, or text and its style, such as "bold red". Text is never markup: names come from the model."""
 
 _GAP = "  "
+_Item = TypeVar("_Item")
 
 
 def printable(text: str) -> str:
@@ -44,6 +46,15 @@ def section(title: str, rows: Iterable[Sequence[Cell]]) -> None:
         click.echo((_GAP + lead + _styled(first, style)).rstrip())
         for rest in more:
             click.echo(_GAP + indent + _styled(rest, style))
+
+
+def with_progress(items: Sequence[_Item]) -> Iterator[_Item]:
+    """A bar on a terminal, and nothing in a pipe."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    with click.progressbar(items, file=sys.stderr, show_pos=True) as bar:
+        yield from bar
 
 
 def _parts(cell: Cell) -> tuple[str, str]:

@@ -3,10 +3,24 @@
 import shlex
 from collections.abc import Iterable, Sequence
 
+import click
+
 from prepfold.report import wording
-from prepfold.report.layout import Cell, line, section
+from prepfold.report.layout import Cell, line, printable, section
 from prepfold.report.wording import abridged, counted
-from prepfold.results import Assessment, Audit, Check, Conversion, Finding, PassReport, Placement, Targets
+from prepfold.results import (
+    Assessment,
+    Audit,
+    Check,
+    Conversion,
+    Finding,
+    Packed,
+    PassReport,
+    Placement,
+    Settings,
+    Targets,
+    Unpacked,
+)
 
 Rows = Iterable[Sequence[Cell]]
 
@@ -25,10 +39,34 @@ def show_conversion(result: Conversion) -> None:
     section("Inputs", result.inputs.items())
     section("Passes", (row for each in result.passes for row in _pass_rows(each)))
     section("Preprocessing", _placement_rows(result.placements))
+    section("Boxes", ((name, wording.box_mapping(each)) for name, each in result.box_mappings.items()))
     _show_gaps([each.check for each in result.passes if each.check])
     section("Warnings", ([(warning, "yellow")] for warning in result.warnings))
     for target in result.targets:
         _show_target(target, result.findings, f"Left for {target.name}")
+    section("Vendor settings", ([note] for note in wording.settings_notes(result)))
+
+
+def show_settings(result: Settings) -> None:
+    """The text alone goes to stdout, so that it can be redirected to a file."""
+    if result.file:
+        line((f"Wrote {result.file}.", "bold green"))
+    else:
+        click.echo(result.text, nl=False)
+    for note in (*result.notes, *[f"Next: {shlex.join(result.command)}"] * bool(result.command)):
+        click.echo(printable(note), err=True)
+
+
+def show_packed(result: Packed) -> None:
+    what = f"{counted(result.files, 'file')} of " * (result.files > 1) + f"{result.size:,} bytes"
+    line((f"Wrote {result.output}: {what}, {result.dtype} {list(result.shape)}, {result.layout}.", "bold green"))
+    for note in result.notes:
+        line(note)
+
+
+def show_unpacked(result: Unpacked) -> None:
+    stored = f"from blocks of {result.block} and rows of {result.w_stride}"
+    line((f"Wrote {result.output}: {result.dtype} {list(result.shape)}, {stored}.", "bold green"))
 
 
 def show_audit(result: Audit) -> None:

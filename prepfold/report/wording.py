@@ -3,7 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from prepfold.results import Assessment, Audit, Change, Check, Compilation, Conversion, Cost, Finding, Partitioning
+from prepfold.results import (
+    Assessment,
+    Audit,
+    BoxMapping,
+    Change,
+    Check,
+    Compilation,
+    Conversion,
+    Cost,
+    Finding,
+    Partitioning,
+)
 from prepfold.verdicts import STATUSES
 
 
@@ -66,6 +77,23 @@ def _evidence(result: Conversion) -> str:
         return f"{passes}, NOT fully verified"
     kind = "APPROXIMATE" if any(check.tolerance is None for check in checks) else "verified"
     return f"{passes}, {kind}, largest error {max(check.max_error for check in checks):.1e}"
+
+
+def box_mapping(each: BoxMapping) -> str:
+    pairs = zip("xy", each.offset, each.scale, strict=True)
+    return "in the frame, " + " and ".join(
+        f"{axis} = ({axis} {-offset:+}) / {scale:.6g}" for axis, offset, scale in pairs
+    )
+
+
+def settings_notes(result: Conversion) -> list[str]:
+    notes = [f"Wrote {result.settings.file}."] if result.settings and result.settings.file else []
+    if rounding := result.vendor_rounding:
+        effect = "" if rounding.output_error is None else f", and the outputs by {rounding.output_error:.1e}"
+        notes.append(
+            f"In simulation, the input stage's own rounding moves pixels by up to {rounding.pixel_levels:.2f} levels{effect}."
+        )
+    return [*notes, *(result.settings.notes if result.settings else ())]
 
 
 def outlook(result: Audit, target: Assessment) -> str:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from prepfold.graph import Graph, Node
 from prepfold.graph.cost import elements
 from prepfold.results import Partition, Partitioning
+from prepfold.targets.files import ELEMENT_BYTES
 from prepfold.targets.findings import working_nodes
 from prepfold.targets.target import Target
-from prepfold.targets.traits import ELEMENT_BYTES
 
 
 def partition(graph: Graph, target: Target) -> Partitioning:

@@ -9,7 +9,8 @@ from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.cost import node_cost
 from prepfold.targets.condition import Condition, filled_in
-from prepfold.targets.traits import ELEMENT_BYTES, Traits
+from prepfold.targets.files import ELEMENT_BYTES, Chip
+from prepfold.targets.traits import Traits
 from prepfold.verdicts import STATUSES, Price, Verdict
 
 _PER_NODE = 1024.0
@@ -39,30 +40,20 @@ class Rule:
 
 @dataclass(frozen=True)
 class CostModel:
-    block_bytes: int = 1
-    """Feature maps are stored in blocks of channels this large."""
     multiply_adds_per_byte: float = 64.0
     factors: Mapping[str, float] = field(default_factory=dict)
     """Ops that cost more than their traffic suggests."""
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str = "any"
-    title: str = ""
-    vendor: str | None = None
-    chip: str = ""
-    """What the vendor's own tools call it."""
-    precisions: tuple[str, ...] = ("int8", "fp16")
-    precision: str = "int8"
+class Target(Chip):
     rules: tuple[Rule, ...] = ()
     unlisted: Verdict | None = None
     """For ops that no rule names."""
     cost: CostModel = CostModel()
 
-    @property
-    def lanes(self) -> int:
-        return max(self.cost.block_bytes // ELEMENT_BYTES[self.precision], 1)
+    def __hash__(self) -> int:
+        return hash((self.name, self.precision))
 
     @cached_property
     def _rules_by_op(self) -> Mapping[str, list[Rule]]:

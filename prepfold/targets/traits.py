@@ -17,8 +17,7 @@ from prepfold.graph.shapes import unfused
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.resize.method import Method
 from prepfold.resize.reading import NEEDS_SHAPE, RESIZE_OPS, Resize, read_method, read_resize
-
-ELEMENT_BYTES = {"int8": 1, "fp16": 2}
+from prepfold.targets.files import ELEMENT_BYTES
 
 
 class Traits:

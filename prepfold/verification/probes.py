@@ -10,7 +10,8 @@ from prepfold.graph import Array, Graph, Shape
 from prepfold.graph.ir import UNNAMED
 from prepfold.graph.runtime import RunError
 from prepfold.images import Picture, read_picture, stretched
-from prepfold.preprocess.description import Description, from_metadata
+from prepfold.preprocess.description import Description, chroma_input
+from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import frame_of, model_input
 from prepfold.preprocess.resolve import image_layouts
 
@@ -47,6 +48,8 @@ class Probe:
 class Probes:
     descriptions: Mapping[str, Description] = field(default_factory=dict)
     images: Sequence[Path] = ()
+    stage: Callable[[Array, Description], Array] = model_input
+    """Stands in for a vendor's input stage."""
 
     def series(self, graph: Graph, size: Size) -> Iterator[Probe]:
         yield Probe("noise", _noise, size, 0)
@@ -69,7 +72,7 @@ class Probes:
     def frames(self, probe: Probe, graph: Graph) -> dict[str, Array]:
         """What the application feeds. `graph` gives the shapes."""
         rng = np.random.default_rng(probe.seed)
-        converted = from_metadata(graph.metadata)
+        record = Record.of(graph.metadata)
         symbols: dict[str, int] = {}
         frames = {}
         for name in graph.inputs:
@@ -78,8 +81,9 @@ class Probes:
                 raise RunError(f"input {name!r} has no known shape or type; pin it with --input-shape")
             shape, layouts = _concrete(declared, probe.size, symbols), image_layouts(declared)
             if described := self.descriptions.get(name):
-                layout = described.source_layout if name in converted else described.model_layout
-                frames[name] = frame_of(_pictures(probe, rng, shape, layout), described)
+                layout = described.source_layout if name in record.inputs else described.model_layout
+                layout = record.hardware[name].model_layout if name in record.hardware else layout
+                frames[name] = frame_of(_pictures(probe, rng, shape, layout, described.frame_size), described)
             elif layouts and (dtype.kind == "f" or dtype.itemsize == 1):
                 own = "rgb" if shape[layouts[0].index("c")] == 3 else "gray"
                 plain = Description(source_format=own, source_layout=layouts[0], source_dtype=dtype.name)
@@ -93,9 +97,18 @@ class Probes:
 
     def feeds(self, frames: Mapping[str, Array], graph: Graph) -> dict[str, Array]:
         """What this version of the model expects for those frames."""
-        converted = from_metadata(graph.metadata)
-        pending = {name: d for name, d in self.descriptions.items() if name in frames and name not in converted}
-        return {**frames, **{name: model_input(frames[name], d) for name, d in pending.items()}}
+        record, feeds = Record.of(graph.metadata), dict(frames)
+        for name, d in self.descriptions.items():
+            if name not in frames:
+                continue
+            if name in record.hardware:
+                feeds[name] = self.stage(frames[name], record.hardware[name])
+            elif name not in record.inputs:
+                feeds[name] = model_input(frames[name], d)
+            elif d.source_planes == 2:
+                luma, chroma = np.split(frames[name], [frames[name].shape[1] * 2 // 3], axis=1)
+                feeds[name], feeds[chroma_input(name)] = luma.copy(), chroma.reshape(*chroma.shape[:2], -1, 2).copy()
+        return feeds
 
 
 def _concrete(shape: Shape, size: Size, symbols: dict[str, int]) -> tuple[int, ...]:
@@ -109,8 +122,10 @@ def _concrete(shape: Shape, size: Size, symbols: dict[str, int]) -> tuple[int, .
     return tuple(lengths)
 
 
-def _pictures(probe: Probe, rng: np.random.Generator, shape: Sequence[int], layout: str) -> Array:
-    height, width = shape[layout.index("h")], shape[layout.index("w")]
+def _pictures(
+    probe: Probe, rng: np.random.Generator, shape: Sequence[int], layout: str, size: tuple[int, int] | None = None
+) -> Array:
+    width, height = size or (shape[layout.index("w")], shape[layout.index("h")])
     return np.stack([probe.paint(rng, height, width) for _ in range(shape[0])])
 
 

@@ -6,23 +6,27 @@ from prepfold.graph import Graph
 from prepfold.graph.patterns import own_normalization
 from prepfold.passes.base import Job, Outcome
 from prepfold.passes.preprocess.walk import rebuild_front
-from prepfold.preprocess.description import METADATA_KEY, Description, from_metadata, to_metadata
+from prepfold.preprocess.description import Description
+from prepfold.preprocess.record import METADATA_KEY, Record
 from prepfold.preprocess.resolve import describe, doubts, image_layouts
+from prepfold.results import Change, Placement
 
 
 def move_preprocessing(graph: Graph, job: Job) -> Outcome:
     outcomes = []
     for name in graph.inputs:
-        if description := job.descriptions.get(name):
-            outcome = rebuild_front(graph, name, description, job)
-            outcomes.append(replace(outcome, warnings=_warnings(graph, name, description) + outcome.warnings))
+        if description := job.record.inputs.get(name):
+            warnings = _warnings(graph, name, description)
+            outcomes += [Outcome(graph, warnings=warnings), _left_to_hardware(graph, name, job)]
+            outcomes.append(rebuild_front(graph, name, job.in_graph[name], job))
         elif _only_tidies(graph, name, job):
             as_it_is = describe({}, name, graph.shape(name), str(graph.dtype(name)))
             outcomes.append(rebuild_front(graph, name, as_it_is, job))
         graph = outcomes[-1].graph if outcomes else graph
-    if job.descriptions:
-        stored = {**from_metadata(graph.metadata), **job.descriptions}
-        graph = graph.with_metadata(METADATA_KEY, to_metadata(stored))
+    if job.record.inputs:
+        earlier, new = Record.of(graph.metadata), job.record
+        record = replace(new, inputs={**earlier.inputs, **new.inputs}, hardware={**earlier.hardware, **new.hardware})
+        graph = graph.with_metadata(METADATA_KEY, record.to_text())
     return Outcome(
         graph,
         changes=tuple(change for outcome in outcomes for change in outcome.changes),
@@ -31,10 +35,22 @@ def move_preprocessing(graph: Graph, job: Job) -> Outcome:
     )
 
 
+def _left_to_hardware(graph: Graph, name: str, job: Job) -> Outcome:
+    steps = job.record.hardware[name].steps() if name in job.record.hardware else {}
+    detail = f"by {job.target.name}'s input stage, as its settings say"
+    return Outcome(
+        graph,
+        changes=(Change(node=name, summary=f"left {', '.join(steps)} to the vendor's settings"),) if steps else (),
+        placements=tuple(
+            Placement(input=name, step=k, what=v, where="vendor", detail=detail) for k, v in steps.items()
+        ),
+    )
+
+
 def _only_tidies(graph: Graph, name: str, job: Job) -> bool:
     """Without a description the input stays as it is, but the model's own normalization can still be folded."""
     wanted = job.request.preprocess == "fold" or (job.request.preprocess == "auto" and job.request.target)
-    return bool(wanted and image_layouts(graph.shape(name)))
+    return bool(wanted and name not in Record.of(graph.metadata).inputs and image_layouts(graph.shape(name)))
 
 
 def _warnings(graph: Graph, name: str, description: Description) -> tuple[str, ...]:

@@ -10,13 +10,13 @@ import numpy as np
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Graph, Node
 from prepfold.graph.build import absorb, renamed
-from prepfold.graph.ir import tensor_type
 from prepfold.passes.base import Job, Outcome
 from prepfold.passes.preprocess import quantized
+from prepfold.passes.preprocess.camera import frame_types, pending_input
 from prepfold.passes.preprocess.layers import BORDERS, Folded, Layer, fold_into_conv, fold_into_gemm
 from prepfold.passes.preprocess.pending import Front, Pending
 from prepfold.passes.preprocess.steps import STEPS
-from prepfold.preprocess.affine import color_map, pixel_map
+from prepfold.preprocess.affine import color_map
 from prepfold.preprocess.description import Description
 from prepfold.results import Change, Placement
 
@@ -71,20 +71,24 @@ class _Walk:
             reached.update(name for name in node.outputs if name in b.pending or node.kind in _CONDUITS)
         return absorb(replace(b.base, body=replace(b.base.body, nodes=tuple(b.nodes))), [b])
 
+    @property
+    def drops_clip(self) -> bool:
+        """Without the clip, the colour matrix can be folded too."""
+        request = self.job.request
+        return bool(self.description.yuv) and request.allow_approximate and request.preprocess != "insert"
+
     def begin(self) -> Front:
         """Give the input's name to the frame, and another to what the model has read so far."""
         graph, d = self.original, self.description
         expected = Front(graph, self.name).fresh("preprocessed")
-        frame = tensor_type(d.source_dtype, d.frame_shape(graph.shape(self.name) or ()))
+        frames = frame_types(self.name, d, graph.shape(self.name) or ())
+        inputs = tuple(new for old in graph.inputs for new in (frames if old == self.name else [old]))
         body = graph.body.substituted(lambda node: [renamed(node, {self.name: expected})])
-        types = {**graph.types, expected: graph.types[self.name], self.name: frame}
-        b = Front(replace(graph, body=body, types=types), self.name)
-        order = tuple(d.source_layout.index(axis) for axis in d.model_layout)
-        p = b.pending[expected] = Pending(
-            self.name, d.source_layout.index("c"), order, pixel_map(d), np.dtype(d.model_dtype)
-        )
+        types = {**graph.types, expected: graph.types[self.name], **frames}
+        b = Front(replace(graph, body=replace(body, inputs=inputs), types=types), self.name)
+        p = b.pending[expected] = pending_input(b, self.name, d, clips=not self.drops_clip)
         quantizers = [node for node in b.base.consumers[expected] if node.kind == "QuantizeLinear"]
-        delicate = any(quantized.rounds_at_ties(b, p, node) for node in quantizers)
+        delicate = p.raw == self.name and any(quantized.rounds_at_ties(b, p, node) for node in quantizers)
         b.alias(_to_the_letter(b, p, d) if delicate else b.explicit(p), expected)
         return b
 
@@ -129,6 +133,10 @@ class _Walk:
             Change(node=node.label, summary=f"took over the preprocessing of {self.name!r}", exact=folded.exact)
             for node, folded in self.folded.items()
         ]
+        if self.drops_clip:
+            changes.append(
+                Change(node=self.name, summary="dropped the clip to 0..255 after the colour matrix", exact=False)
+            )
         if (added := self.added_ops(result)) or not changes:
             changes.append(Change(node=self.name, summary=f"inserted {', '.join(added) or 'nothing'}"))
         return changes
@@ -156,6 +164,13 @@ class _Walk:
             where, detail = arithmetic
             if op := {"type": "Cast", "layout": "Transpose"}.get(step):
                 where, detail = ("nodes", op) if op in added else ("nowhere", "the model's front takes it as it is")
+            elif step == "geometry":
+                where, detail = (
+                    "nodes",
+                    "bilinear as OpenCV's INTER_LINEAR" if self.description.fit != "crop" else "no resizing",
+                )
+            elif step in ("colour", "dequantization") and self.description.yuv and not self.drops_clip:
+                where, detail = "nodes", "the clip to 0..255 keeps it from the weights; --allow-approximate drops that"
             elif step != "colour" and where == "weights":
                 detail += borders
             found.append(Placement(input=self.name, step=step, what=what, where=where, detail=detail))

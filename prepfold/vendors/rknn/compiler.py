@@ -22,6 +22,7 @@ _LAYER = re.compile(
     r"\] \d+ +(?P<op>\w+) +\w+ +(?P<device>NPU|CPU|GPU) .*? "
     r"\d+/\d+/(?P<cycles>\d+) +(?:\S+% +)?(?P<kb>\d+) +\w+:(?P<name>.*)"
 )
+_TENSOR = re.compile(r"\] \d+ +\w+ +(?P<name>\S+) +\w+ +\w+ +\(.*\| 0x\w+\*? +0x\w+\*? +(?P<size>0x\w+)")
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -36,7 +37,7 @@ def compile_graphs(
         worker = Path(__file__).with_name("worker.py")
         command = [os.fspath(python), "-I", str(worker), chip, precision, str(time_limit), *map(str, folders)]
         _run(command, scratch, _START_UP + time_limit * len(graphs))
-        return [_read(folder, time_limit) for folder in folders]
+        return [_read(graph, folder, time_limit) for graph, folder in zip(graphs, folders, strict=True)]
 
 
 def _stage(graph: Graph, folder: Path) -> None:
@@ -62,7 +63,7 @@ def _run(command: list[str], scratch: str, time_limit: float) -> None:
         raise InputError(f"{command[0]} cannot load rknn-toolkit2 ({last_line}). {cure}")
 
 
-def _read(folder: Path, time_limit: float) -> Compilation:
+def _read(graph: Graph, folder: Path, time_limit: float) -> Compilation:
     path = folder / "log"
     log = _COLOR.sub("", path.read_text(encoding="utf-8", errors="replace")) if path.exists() else ""
     layers = tuple(
@@ -80,9 +81,11 @@ def _read(folder: Path, time_limit: float) -> Compilation:
     complaints += [f"it did not finish within {time_limit:g} s"] * (folder / "late").exists()
     built = (folder / "built").exists()
     version = re.search(r"rknn-toolkit2 version: (\S+)", log)
+    sizes = {row["name"]: int(row["size"], 16) for row in _TENSOR.finditer(log)}
     return Compilation(
         version=version[1] if version else None,
         built=built,
         error=None if built else complaints[-1][:300] if complaints else "the compiler crashed",
         layers=layers,
+        input_bytes={name: sizes[name] for name in graph.inputs if name in sizes},
     )

@@ -1,0 +1,200 @@
+"""`prepfold pack`."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from prepfold.commands.feeding import Feeding, chip_for, feedings, the_input
+from prepfold.errors import InputError
+from prepfold.files import PathLike, refuse_overwriting, write_files
+from prepfold.graph import Array
+from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.images import picture_files
+from prepfold.options import Options, read_options
+from prepfold.preprocess.reference import model_pixels
+from prepfold.results import Packed
+from prepfold.targets.files import Chip
+from prepfold.vendors.buffers import Layout, rknn_input_layout
+from prepfold.vendors.horizon import is_nash
+from prepfold.vendors.rknn.native import Attributes, full_range, quantized
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Progress = Callable[[Sequence[Path]], Iterable[Path]]
+
+
+def pack(
+    model: ModelLike,
+    image: PathLike,
+    output: PathLike | None = None,
+    *,
+    native: bool = False,
+    attributes: str | None = None,
+    progress: Progress = iter,
+    **options: Unpack[Options],
+) -> Packed:
+    """The bytes that the board wants for a picture, an .npy array or a raw frame.
+
+    `native` gives RKNN's pass-through buffer; `attributes` is the line that RKNN's demos print for the tensor.
+    For a folder, `output` becomes a calibration set, and `progress` wraps the list of its pictures.
+    """
+    request = read_options(options)
+    graph = load_graph(model)
+    chip = chip_for(graph, request)
+    feeding = the_input(feedings(graph, request, chip), request)
+    if Path(image).is_dir():
+        if output is None or native or attributes:
+            raise InputError("A folder becomes a calibration set. Name an output folder, and drop --native and --attr.")
+        return _calibration_set(feeding, picture_files([image]), Path(output), chip, progress)
+    frame = feeding.frame(Path(image))
+    if native or attributes:
+        buffer, layout, notes = native_buffer(
+            feeding, frame, chip, Attributes.parse(attributes) if attributes else Attributes()
+        )
+    else:
+        buffer, layout, notes = frame, _frame_layout(feeding), list(_frame_notes(feeding, chip))
+    if output is not None:
+        refuse_overwriting(output, model, image)
+        write_files({Path(output): [buffer.tobytes()]})
+    return _packed(feeding, output, buffer, layout, notes, 1)
+
+
+def _packed(
+    feeding: Feeding, output: PathLike | None, buffer: Array, layout: str, notes: Sequence[str], files: int
+) -> Packed:
+    return Packed(
+        output=None if output is None else str(output),
+        input=feeding.name,
+        files=files,
+        size=buffer.nbytes,
+        dtype=buffer.dtype.name,
+        shape=buffer.shape,
+        layout=layout,
+        notes=tuple(notes),
+        _array=buffer,
+    )
+
+
+def _frame_layout(feeding: Feeding) -> str:
+    if (d := feeding.description) is None:
+        return "as the model's input"
+    return f"{d.source_format.upper()}, {d.yuv or d.source_layout.upper()}"
+
+
+def _frame_notes(feeding: Feeding, chip: Chip | None) -> Iterator[str]:
+    d = feeding.description
+    if d and d.source_dtype == "int8" and not d.source_quant:
+        yield "Each value is pixel - 128. Feed it as it is: do not subtract again."
+    if d and feeding.stage and feeding.stage.normalizes:
+        yield "It is not normalized: the vendor's settings do that."
+    if d and chip and chip.vendor == "horizon" and d.source_dtype == "uint8" and not d.yuv:
+        yield "hrt_model_exec and the quantized ONNX take int8 instead: --source-dtype int8."
+    if d and chip and chip.vendor == "rknn" and d.frame_size and d.frame_size[0] % chip.lanes:
+        yield "Its rows are dense, which is right for pass_through = 0 only. Otherwise use --native."
+
+
+def native_buffer(feeding: Feeding, frame: Array, chip: Chip | None, given: Attributes) -> tuple[Array, str, list[str]]:
+    """Normalized, quantized, and in the layout in which the NPU reads it."""
+    if not (chip and chip.vendor == "rknn") and not (
+        given.dtype and (given.w_stride or given.size_with_stride or chip is None)
+    ):
+        raise InputError(
+            "--native makes RKNN's pass-through buffer. Name a Rockchip chip with --target, or give --attr."
+        )
+    tensor, notes = feeding.graph_input(frame), []
+    dtype = given.dtype or ("float16" if chip and chip.precision == "fp16" else "int8")
+    if "int" in dtype:
+        scale, zero_point = (given.scale, given.zero_point) if given.scale else _assumed_quantization(feeding)
+        origin = (
+            "as given"
+            if given.scale
+            else "assuming that calibration saw both black and white; --attr gives the real ones"
+        )
+        notes.append(f"Quantized with scale {scale:.6g} and zero point {zero_point}, {origin}.")
+        tensor = quantized(tensor, scale, zero_point, dtype)
+    if tensor.ndim != 4:
+        return tensor.astype(dtype), "as the model's input", notes
+    lanes = chip.block_bytes // np.dtype(dtype).itemsize if chip else 1
+    layout = _as_attributes_say(rknn_input_layout(tensor.shape, lanes), given, np.dtype(dtype).itemsize)
+    buffer = layout.packed(tensor.astype(dtype))
+    if tensor.shape[1] not in (1, 3, 4):
+        return buffer, f"NC1HWC2, C2 {layout.block}", notes
+    return buffer[:, 0], f"NHWC, w_stride {layout.stride}", notes
+
+
+def _as_attributes_say(layout: Layout, given: Attributes, item_size: int) -> Layout:
+    count, channels, height, width = layout.shape
+    if given.dims and len(given.dims) == 5:
+        layout = Layout(layout.shape, given.dims[4], width)
+    elif given.dims and sorted(given.dims) != sorted(layout.shape):
+        raise InputError(
+            f"--attr is for a tensor of {list(given.dims)}, not {list(layout.shape)}. Paste this input's line."
+        )
+    stride = given.w_stride or given.size_with_stride // (item_size * count * channels * height) * (
+        layout.block == channels
+    )
+    if 0 < stride < width or stride > width + 4096:
+        raise InputError(
+            f"--attr gives a row of {stride} pixels, but the input is {width} wide. Paste this input's line."
+        )
+    return Layout(layout.shape, layout.block, stride or layout.stride)
+
+
+def _assumed_quantization(feeding: Feeding) -> tuple[float, int]:
+    if feeding.description is None:
+        raise InputError(f"The range of {feeding.name!r} is unknown. Give its scale and zero point with --attr.")
+    corners = (np.full((2, 2, 4), (*color, 255), np.uint8) for color in product((0, 255), repeat=3))
+    extremes = [feeding.graph_input(feeding.frame_of_picture(corner)) for corner in corners]
+    return full_range(min(float(each.min()) for each in extremes), max(float(each.max()) for each in extremes))
+
+
+def _calibration_set(
+    feeding: Feeding, paths: Sequence[Path], folder: Path, chip: Chip | None, progress: Progress
+) -> Packed:
+    """RKNN and hb_mapper apply their own mean and scale to it; for the other tools it is the graph's input."""
+    vendor = chip.vendor if chip else None
+    uses_mapper = vendor == "horizon" and not (chip and is_nash(chip.chip))
+    stage = feeding.stage if vendor == "rknn" or uses_mapper else None
+    suffix = ".bin" if uses_mapper else ".npy"
+
+    def sample(path: Path) -> Array:
+        frame = feeding.frame(path)
+        if stage is None:
+            return feeding.graph_input(frame)
+        scale, zero_point = stage.dequantization if vendor == "rknn" else (1, 0)  # RKNN's mean is of the codes.
+        pixels = model_pixels(frame, stage) / scale + zero_point
+        return np.ascontiguousarray(pixels.transpose(["nhwc".index(axis) for axis in stage.model_layout]), np.float32)
+
+    def contents(path: Path) -> Iterator[bytes]:
+        next(pending)
+        stream = io.BytesIO()
+        np.save(stream, array := sample(path))
+        yield array.tobytes() if uses_mapper else stream.getvalue()
+
+    pending = iter(progress(paths))
+    names = [f"{number:04}{suffix}" for number in range(len(paths))]
+    files: dict[Path, Iterable[bytes]] = {
+        folder / name: contents(path) for name, path in zip(names, paths, strict=True)
+    }
+    if vendor != "horizon":  # Its tools read every file in the folder.
+        files[folder / "dataset.txt"] = ["".join(f"{name}\n" for name in names).encode()]
+    if stale := [path.name for path in folder.glob("*") if path not in files]:
+        raise InputError(f"{folder} already holds other files, such as {stale[0]}. Name a new or empty folder.")
+    write_files(files)
+    next(pending, None)
+    layout = (feeding.stage.model_layout.upper() if feeding.stage else "as the model's input") + (
+        ", raw" if uses_mapper else ", .npy"
+    )
+    notes = ["Not normalized: the vendor's tool does that." if stage else "These are the graph's own inputs."]
+    if vendor not in ("rknn", "horizon"):
+        notes.append(
+            "prepfold knows no documented calibration form for this target; convert them if its tool wants another."
+        )
+    return _packed(feeding, folder, sample(paths[0]), layout, notes, len(paths))

@@ -1,0 +1,136 @@
+"""`prepfold settings`. Without a model it loads neither onnx nor onnxruntime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from prepfold import values
+from prepfold.commands.describing import Input, describe_inputs
+from prepfold.errors import InputError, Refusal
+from prepfold.files import PathLike, write_files
+from prepfold.options import Options, Request, read_options
+from prepfold.preprocess.description import CHANNELS, Description
+from prepfold.preprocess.record import Record
+from prepfold.preprocess.resolve import doubts
+from prepfold.results import Settings
+from prepfold.targets.files import Chip, read_target
+from prepfold.vendors.base import UNNAMED_MODEL, Order, Port
+from prepfold.vendors.registry import VENDORS, VendorFile
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from prepfold.graph.storage import ModelLike
+
+
+def settings(
+    model: ModelLike | None = None,
+    *,
+    vendor: str | None = None,
+    output: PathLike | None = None,
+    dynamic: bool = False,
+    **options: Unpack[Options],
+) -> Settings:
+    """The preprocessing as a vendor's settings, also written to `output` if one is named.
+
+    `vendor` is `--for`, and defaults to the target's. `dynamic` asks for dynamic AIPP.
+    """
+    request = read_options(options)
+    chip = read_target(request.target[0], request.precision)[0] if request.target else None
+    ports, record = (_imagined_ports, Record()) if model is None else _model_ports(model)
+    chip = chip or (read_target(record.target, request.precision or record.precision)[0] if record.target else None)
+    if not (vendor := vendor or (chip.vendor if chip else None)):
+        raise InputError(f"Say whose settings are wanted with --for: {', '.join(VENDORS)}.")
+    vendor = values.choice(VENDORS)("--for", vendor)
+    if dynamic and vendor != "aipp":
+        raise InputError("--dynamic is for AIPP. Use it with --for aipp.")
+    if request.target and chip and chip.vendor != vendor and vendor in ("rknn", "horizon", "aipp", "svp"):
+        raise InputError(f"{chip.name} takes no {vendor} settings. Drop --target or --for.")
+    chip = chip if chip and chip.vendor == vendor else None
+    if chip is None and vendor == "rknn" and request.precision:
+        chip = Chip(vendor="rknn", chip="rk3588", precision=request.precision)
+    path = PurePath(model) if isinstance(model, str | os.PathLike) else UNNAMED_MODEL
+    order = Order(ports(request, vendor, chip), chip, path, PurePath(output) if output else None, dynamic)
+    if not order.stages and not (model is not None and vendor in ("rknn", "horizon")):
+        raise InputError(_nothing_to_set(request, record))
+    try:
+        result = VENDORS[vendor].write(order)
+    except Refusal as refusal:
+        raise InputError(
+            f"{vendor} cannot express this: {refusal}. `prepfold convert` does in the graph what the vendor cannot, "
+            "and writes the settings for the rest."
+        ) from None
+    notes = [doubt for _, _, d in order.stages for doubt in doubts(d)]
+    notes += [
+        f"{port.name!r} is normalized twice: the model does it too."
+        for _, port, d in order.stages
+        if d.normalizes and port.normalized_in_graph
+    ]
+    if output is not None:
+        write_files({Path(output): [result.text.encode()]})
+    return replace(result, notes=(*notes, *result.notes), file=str(output) if output else None)
+
+
+def _nothing_to_set(request: Request, record: Record) -> str:
+    if record.inputs:
+        return "All of this model's preprocessing is in its graph, so there is nothing to set. Feed it the frames as they are."
+    if request.from_file:
+        return f"{request.from_file} holds no preprocessing: it is dynamic AIPP, or for feature maps. Give the values as flags."
+    return "There is nothing to set. Describe the preprocessing with --preset, --mean, --std or --from."
+
+
+def _imagined_ports(request: Request, vendor: str, chip: Chip | None) -> list[Port]:
+    """Without a model, the inputs are what the description implies."""
+    imported = VendorFile.open(request.from_file).inputs() if request.from_file else []
+    known = {
+        each.selector if isinstance(each.selector, str) else f"input{each.selector or ''}": each for each in imported
+    }
+    inputs = {}
+    for name in known or [name or "input" for name in request.descriptions]:
+        said = {
+            **(known[name].said if name in known else {}),
+            **request.descriptions.get(name, request.descriptions.get("", {})),
+        }
+        one_value = said.get("source_format") == "gray" and max(len(said.get(key, ())) for key in ("mean", "std")) < 3
+        channels = len(CHANNELS[said.get("model_color", "gray" if one_value and "preset" not in said else "rgb")])
+        dims: dict[str, int | str] = {"n": 1, "c": channels, "h": "h", "w": "w"}
+        implied = tuple(dims[axis] for axis in said.get("model_layout", "nchw").lower())
+        pinned = request.input_shape.get(name, request.input_shape.get(""))
+        inputs[name] = Input(pinned or (known[name].shape if name in known else None) or implied)
+    described = describe_inputs(inputs, request, vendor, chip)
+    return [
+        Port(
+            name,
+            _sized(each.shape or (), described[name]) if name in described else each.shape or (),
+            described.get(name),
+        )
+        for name, each in inputs.items()
+    ]
+
+
+def _sized(shape: tuple[int | str, ...], d: Description) -> tuple[int | str, ...]:
+    sizes = dict(zip("wh", d.model_size or (), strict=False))
+    return tuple(sizes.get(axis, dim) for axis, dim in zip(d.model_layout, shape, strict=True))
+
+
+def _model_ports(model: ModelLike) -> tuple[Callable[[Request, str, Chip | None], list[Port]], Record]:
+    from prepfold.commands.jobs import describe_model, pinned_shapes
+    from prepfold.commands.staging import order_for
+    from prepfold.graph.storage import load_graph
+
+    graph = load_graph(model)
+
+    def ports(request: Request, vendor: str, chip: Chip | None) -> list[Port]:
+        shapes = pinned_shapes(graph, request)
+        described = describe_model(graph, request, shapes, vendor, chip)
+        own = order_for(graph, chip, PurePath()).ports
+        return [
+            replace(each, shape=shapes.get(each.name, each.shape), stage=described.get(each.name, each.stage))
+            for each in own
+        ]
+
+    return ports, Record.of(graph.metadata)

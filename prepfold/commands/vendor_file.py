@@ -1,0 +1,57 @@
+"""`audit --from`: a vendor's file, held against the model and the chip."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePath
+
+from prepfold.commands.describing import describe_inputs
+from prepfold.commands.jobs import inputs_of
+from prepfold.commands.staging import order_for
+from prepfold.errors import InputError
+from prepfold.graph import Graph
+from prepfold.options import Request
+from prepfold.preprocess.record import Record
+from prepfold.results import Finding
+from prepfold.targets.findings import finding
+from prepfold.targets.target import Target
+from prepfold.vendors.base import Checking
+from prepfold.vendors.registry import VENDORS, VendorFile
+from prepfold.verdicts import Source, Verdict
+
+_OURS = Source("documented", "The file, read against the model")
+
+
+def check_file(graph: Graph, request: Request, target: Target, atc_dynamic: str | None) -> list[Finding]:
+    file = VendorFile.open(str(request.from_file))
+    check, ports = VENDORS[file.vendor].check, order_for(graph, target, PurePath()).ports
+    assert check
+    try:
+        verdicts = list(check(file.text, Checking(ports, target, atc_dynamic)))
+    except InputError as error:
+        raise InputError(f"In {file.path}: {error}") from None
+    if target.vendor != file.vendor:
+        verdicts.append(
+            Verdict(
+                "other-vendor",
+                "unknown",
+                f"This is a file for {file.vendor}; `convert --from` rewrites it for {target.name}.",
+                _OURS,
+            )
+        )
+    try:
+        verdicts += _twice(graph, request, {port.name for port in ports if port.normalized_in_graph})
+    except InputError as error:
+        if not any(each.status == "unsupported" for each in verdicts):
+            verdicts.append(Verdict("unreadable", "wrong", str(error), _OURS))
+    return [finding(target, file.path, "Settings", each) for each in dict.fromkeys(verdicts)]
+
+
+def _twice(graph: Graph, request: Request, normalizing: set[str]) -> Iterator[Verdict]:
+    record = Record.of(graph.metadata)
+    moved = {name for name, d in record.inputs.items() if d.normalizes and not record.hardware.get(name, d).normalizes}
+    moved |= {name for name, d in record.inputs.items() if d.normalizes and name not in record.hardware}
+    as_floats = {name: replace(each, dtype="float32") for name, each in inputs_of(graph, {}).items()}
+    for name, d in describe_inputs(as_floats, request).items():
+        if d.normalizes and name in normalizing | moved:
+            reason = f"The file normalizes {name!r}, and so does the model. Keep one of the two."
+            yield Verdict("normalized-twice", "wrong", reason, _OURS)

@@ -1,0 +1,128 @@
+"""Target files: finding them, following `extends`, and checking every key. Nothing here needs onnx."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prepfold.errors import InputError, unknown_name
+from prepfold.files import read_toml
+from prepfold.verdicts import EVIDENCE, STATUSES
+
+ELEMENT_BYTES = {"int8": 1, "fp16": 2}
+FORMAT = 1
+_DATA = Path(__file__).parent / "data"
+
+_NUMBER = (int, float)
+_VERDICT = {"status": set(STATUSES), "reason": str, "source": str, "penalty": _NUMBER}
+_SCHEMA: dict[str, Any] = {
+    # A type, a set of choices, a list of either, or a table; "*" stands for any key.
+    "format": int,
+    "extends": str,
+    "title": str,
+    "vendor": {"rknn", "horizon", "aipp", "svp", "tnn"},
+    "chip": str,
+    "precisions": [{"int8", "fp16"}],
+    "sources": {"*": {"kind": set(EVIDENCE), "title": str, "url": str}},
+    "block_bytes": int,
+    "cost": {"multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}},
+    "unlisted": _VERDICT,
+    "rules": {"*": {**_VERDICT, "ops": str, "when": str, "unless": str}},
+}
+
+
+@dataclass(frozen=True)
+class Chip:
+    """What a target is, apart from its rules."""
+
+    name: str = "any"
+    title: str = ""
+    vendor: str | None = None
+    chip: str = ""
+    """What the vendor's own tools call it."""
+    precisions: tuple[str, ...] = ("int8", "fp16")
+    precision: str = "int8"
+    block_bytes: int = 1
+    """Feature maps are stored in blocks of channels this large."""
+
+    @property
+    def lanes(self) -> int:
+        return max(self.block_bytes // ELEMENT_BYTES[self.precision], 1)
+
+
+def read_target(name: str, precision: str | None = None) -> tuple[Chip, dict[str, Any]]:
+    """A built-in target, or the one in a TOML file, with all its entries."""
+    path = _locate(name, Path(), families=False)
+    entries = _read(path, ())
+    precisions = tuple(entries.get("precisions", Chip.precisions))
+    if precision is not None and precision not in precisions:
+        raise InputError(f"{path.stem} has no {precision}. Use --precision {precisions[0]}.")
+    given = {key: entries[key] for key in ("title", "vendor", "chip", "block_bytes") if key in entries}
+    return Chip(
+        path.stem, **{"title": path.stem, **given}, precisions=precisions, precision=precision or precisions[0]
+    ), entries
+
+
+def builtin_for(chip: Chip) -> str | None:
+    """The built-in target for the same hardware: a user's own file does not travel with a model."""
+    names = builtin_names()
+    if chip.name in names or not chip.vendor:
+        return chip.name if chip.name in names else None
+    return next(
+        (name for name in names if (other := read_target(name)[0]).vendor == chip.vendor and other.chip == chip.chip),
+        None,
+    )
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _DATA.glob("*.toml"))
+
+
+def _locate(name: str, folder: Path, families: bool) -> Path:
+    if name.lower().endswith(".toml"):
+        return folder / name
+    spelt = name.strip().lower().replace("_", "-")
+    known = {path.stem: path for path in (_DATA.rglob if families else _DATA.glob)("*.toml")}
+    if spelt not in known:
+        raise InputError(f"{unknown_name('target', name, builtin_names())} Or give the path of a .toml file.")
+    return known[spelt]
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself. Point `extends` at another target.")
+    entries = read_toml(path)
+    try:
+        if isinstance(version := entries.get("format"), int) and version > FORMAT:
+            raise InputError(f"This prepfold reads targets up to format {FORMAT}. Upgrade prepfold.")
+        _check(entries, _SCHEMA, "")
+        base = _locate(entries["extends"], path.parent, families=True) if "extends" in entries else None
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
+    return _merged(_read(base, (*children, path.resolve())), entries) if base else entries
+
+
+def _merged(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key for key, value in own.items() if isinstance(value, dict) and key in base}
+    return {**base, **own, **{key: _merged(base[key], own[key]) for key in tables}}
+
+
+def _check(value: Any, schema: Any, where: str) -> None:
+    kind: Any = str if isinstance(schema, set) else type(schema) if isinstance(schema, dict | list) else schema
+    if not isinstance(value, kind):
+        wanted = {dict: "a table", list: "a list", str: "text in quotes", bool: "true or false"}.get(kind, "a number")
+        raise InputError(f"`{where}` must be {wanted}; it is {value!r}.")
+    if isinstance(schema, dict):
+        for key, item in value.items():
+            if key not in schema and "*" not in schema:
+                raise unknown_name(f"key in [{where}]:" if where else "key", key, schema)
+            _check(item, schema.get(key, schema.get("*")), f"{where}.{key}".lstrip("."))
+    elif isinstance(schema, list):
+        if not value:
+            raise InputError(f"`{where}` is empty. Give at least one value.")
+        for item in value:
+            _check(item, schema[0], where)
+    elif isinstance(schema, set) and value not in schema:
+        raise unknown_name(f"`{where}` value", value, sorted(schema))
+    elif isinstance(value, _NUMBER) and not isinstance(value, bool) and not value > 0:
+        raise InputError(f"`{where}` must be positive; it is {value}.")

@@ -1,0 +1,105 @@
+"""The files' fields and their defaults. They are protobuf text, so protobuf parses them."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+from prepfold.errors import InputError
+
+Block = dict[str, Any]
+
+MATRIX = [f"matrix_r{row}c{column}" for row in range(3) for column in range(3)]
+SWITCHES = [
+    "crop",
+    "resize",
+    "padding",
+    "csc_switch",
+    "rbuv_swap_switch",
+    "ax_swap_switch",
+    "single_line_mode",
+    "support_rotation",
+]
+SIDES = [f"{side}_padding_size" for side in ("left", "top", "right", "bottom")]
+_PAIRS = [
+    f"{name}_{axis}" for name in ("src_image_size", "load_start_pos", "crop_size", "resize_output") for axis in "wh"
+]
+_WORDS = ["aipp_mode", "input_format", "model_format", "related_input_name"]
+_NUMBERS = [
+    *MATRIX, *SIDES, *_PAIRS,
+    *(f"{name}_{channel}" for name in ("input_bias", "output_bias") for channel in range(3)),
+    *(f"{name}_{channel}" for name in ("mean_chn", "min_chn", "var_reci_chn") for channel in range(4)),
+    *("related_input_rank", "input_edge_idx", "max_src_image_size", "padding_value", "cpadding_value", "raw_rgbir_to_f16_n"),
+]  # fmt: skip
+
+TO_RGB = {
+    # The official matrices: rows R, G, B and columns Y, U, V, with 256 for 1.
+    "bt601-full": [256, 0, 359, 256, -88, -183, 256, 454, 0],
+    "bt601-video": [298, 0, 409, 298, -100, -208, 298, 516, 0],
+    "bt709-full": [256, 0, 403, 256, -48, -120, 256, 475, 0],
+    "bt709-video": [298, 0, 459, 298, -55, -136, 298, 541, 0],
+}
+TO_GRAY = [76, 150, 30, 0, 0, 0, 0, 0, 0]
+
+
+def rows_reversed(matrix: Sequence[int]) -> list[int]:
+    return [*matrix[6:], *matrix[3:6], *matrix[:3]]
+
+
+DEFAULTS: Mapping[str, Any] = {
+    **dict.fromkeys(_NUMBERS, 0),
+    **dict.fromkeys(SWITCHES, False),
+    **dict.fromkeys(_WORDS, ""),
+    **dict(zip(MATRIX, rows_reversed(TO_RGB["bt601-video"]), strict=True)),
+    **{
+        f"{name}_{channel}": bias
+        for name in ("input_bias", "output_bias")
+        for channel, bias in enumerate((16, 128, 128))
+    },
+    **{f"var_reci_chn_{channel}": 1.0 for channel in range(4)},
+}
+
+
+def parse(text: str) -> list[Block]:
+    """The fields that each block sets."""
+    # Enums become strings, so that one schema reads both dialects and leaves the judging of values to us.
+    text = re.sub(r"#.*", "", unicodedata.normalize("NFKC", text))
+    text = re.sub(r"\b(aipp_mode|input_format|model_format)\s*:\s*(\w+)", r'\1: "\2"', text)
+    # SVP starts the next input by repeating related_input_rank within a block.
+    text = re.sub(r"(related_input_rank[^{}]*?)(?=related_input_rank)", r"\1} aipp_op {", text).replace(
+        "aapp_op", "aipp_op"
+    )
+    try:
+        message = text_format.Parse(text, _message_class()())
+    except text_format.ParseError as error:
+        raise InputError(f"Line {error} Fix it: AIPP fields are written `name: value`.".replace("File.", "")) from error
+    blocks = [{field.name: value for field, value in block.ListFields()} for block in message.aipp_op]
+    if not blocks or any(
+        value != value or abs(value) > 2**31 for block in blocks for key, value in block.items() if key in _NUMBERS
+    ):
+        raise InputError("It needs an `aipp_op { ... }` block with finite numbers. Fix it.")
+    return [
+        {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in block.items()} for block in blocks
+    ]
+
+
+def render(block: Mapping[str, Any], name: str = "aipp_op", comments: Sequence[str] = ()) -> str:
+    lines = [f"# {comment}" for comment in comments]
+    lines += [f"{key}: {str(value).lower() if isinstance(value, bool) else value}" for key, value in block.items()]
+    return f"{name} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+
+
+def _message_class() -> Any:
+    kinds = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="aipp.proto")
+    block = file.message_type.add(name="aipp_op")
+    for names, kind in ((_WORDS, kinds.TYPE_STRING), (SWITCHES, kinds.TYPE_BOOL), (_NUMBERS, kinds.TYPE_DOUBLE)):
+        for name in names:
+            block.field.add(name=name, number=len(block.field) + 1, type=kind, label=kinds.LABEL_OPTIONAL)
+    top = file.message_type.add(name="file")
+    top.field.add(name="aipp_op", number=1, type=kinds.TYPE_MESSAGE, type_name=".aipp_op", label=kinds.LABEL_REPEATED)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("file"))

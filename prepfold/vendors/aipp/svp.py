@@ -1,0 +1,104 @@
+"""SVP_NNN's dialect: a source format, a model format, and `(x - mean) * var_reci` in float32."""
+
+from collections.abc import Iterator
+
+from prepfold.errors import InputError
+from prepfold.preprocess.description import Description
+from prepfold.results import Settings
+from prepfold.targets.files import Chip
+from prepfold.vendors.aipp.grammar import DEFAULTS, Block, parse, render
+from prepfold.vendors.aipp.settings import atc_command
+from prepfold.vendors.base import (
+    Checking,
+    Imported,
+    Order,
+    Vendor,
+    as_options,
+    for_each_input,
+    per_channel,
+    require,
+    require_float_nchw,
+)
+from prepfold.verdicts import Source, Verdict
+
+_GUIDE = Source(
+    "documented", "HiSilicon's ATC guide for SVP_NNN (a community copy)", "https://github.com/GitBubble/hi3403-docs"
+)
+_OWN_FIELDS = ("aipp_mode", "related_input_rank", "input_format", "model_format", "mean_chn", "var_reci_chn")
+_YUV = "the matrix and range of SVP_NNN's YUV conversion are not documented"
+
+
+def write(order: Order) -> Settings:
+    blocks = [{"related_input_rank": number, **_block(d)} for number, _, d in order.stages]
+    lines = [line for block in blocks for line in render(block).splitlines()[1:-1]]
+    command = atc_command(order, order.chip or Chip(chip="SS928V100"), "svp")
+    return Settings(
+        vendor="svp",
+        fields=for_each_input(blocks),
+        text="\n".join(["aipp_op {", "    aipp_mode: static", *lines, "}\n"]) if blocks else "",
+        command=(*command, "--image_list=calibration/dataset.txt"),
+        notes=("The vendor's guide names the block aapp_op; a file in real use names it aipp_op, as here.",)
+        * bool(blocks),
+    )
+
+
+def _block(d: Description) -> Block:
+    require_float_nchw(d, "SVP_NNN")
+    require(not d.yuv, _YUV)
+    require(d.source_dtype == "uint8", "SVP_NNN takes bytes: --source-dtype uint8")
+    require(not d.geometry, "SVP_NNN neither resizes, crops nor pads")
+    require(
+        (d.source_format == "gray", len(d.source_format)) == (d.model_color == "gray", len(d.model_color)),
+        "SVP_NNN keeps the number of channels",
+    )
+    mean, factor = per_channel(d)
+    require(min(factor) >= 0 and max(map(abs, mean + factor)) <= 65504, "var_reci_chn must be within 0..65504")
+    block: Block = {"input_format": "YUV400"}
+    if d.source_format != "gray":
+        packing = "PLANAR" if d.source_layout == "nchw" else "PACKAGE"
+        block = {"input_format": f"{d.source_format.upper()}_{packing}", "model_format": d.model_color.upper()}
+    return (
+        block
+        | {f"mean_chn_{c}": each for c, each in enumerate(mean)}
+        | {f"var_reci_chn_{c}": each for c, each in enumerate(factor)}
+    )
+
+
+def read(text: str) -> list[Imported]:
+    found = []
+    for given in parse(text):
+        block = {**DEFAULTS, **given}
+        kind, _, packing = block["input_format"].lower().replace("x", "a").partition("_")
+        source = {"yuv400": "gray", "yuv420sp": "nv12", "yvu420sp": "nv21"}.get(kind, kind)
+        color = "gray" if source == "gray" else block["model_format"].lower().replace("x", "a")[:3] or "bgr"
+        if source not in ("gray", "nv12", "nv21", "rgb", "bgr", "rgba", "bgra"):
+            raise InputError(
+                f"input_format {block['input_format']!r} is not one that prepfold reads. Describe the input with flags."
+            )
+        mean, factor = (
+            [block[f"{name}_{c}"] for c in range(1 if color == "gray" else 3)] for name in ("mean_chn", "var_reci_chn")
+        )
+        said = {
+            "source_format": source,
+            "model_color": color,
+            "source_layout": "nchw" if packing == "planar" else "nhwc",
+        }
+        found.append(
+            Imported(block["related_input_rank"], {**said, "source_dtype": "uint8", **as_options(mean, factor)})
+        )
+    return found
+
+
+def check(text: str, checking: Checking) -> Iterator[Verdict]:
+    for block in parse(text):
+        if foreign := [key for key in block if not key.startswith(_OWN_FIELDS)]:
+            yield Verdict("foreign-fields", "unsupported", f"SVP_NNN has no {', '.join(foreign)}.", _GUIDE)
+        if "model_format" not in block and block.get("input_format") != "YUV400":
+            yield Verdict(
+                "default-model-format", "unknown", "model_format is left out, so the model is taken to be BGR.", _GUIDE
+            )
+        if any(value < 0 for key, value in block.items() if key.startswith("var_reci")):
+            yield Verdict("range", "unsupported", "var_reci_chn must be within 0..65504.", _GUIDE)
+
+
+VENDOR = Vendor(".svp.cfg", write, read=read, check=check)

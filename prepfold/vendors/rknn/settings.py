@@ -1,0 +1,159 @@
+"""`rknn.config`, which computes `(x - mean) / std` and nothing else, and a script around it."""
+
+import ast
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from prepfold.errors import InputError
+from prepfold.preprocess.description import Description
+from prepfold.preprocess.reference import Array
+from prepfold.results import Settings
+from prepfold.targets.files import Chip
+from prepfold.vendors.base import (
+    Checking,
+    Imported,
+    Order,
+    Port,
+    Vendor,
+    per_channel,
+    require,
+    require_float_nchw,
+    tidy,
+)
+from prepfold.verdicts import Source, Verdict
+
+_API = Source(
+    "documented",
+    "RKNN-Toolkit2 API reference V2.3.2, config",
+    "https://github.com/airockchip/rknn-toolkit2/tree/59a913d/doc",
+)
+_SCRIPT = '''\
+"""Builds an .rknn model. Run it with the python that has rknn-toolkit2; it works in its own folder."""
+
+import os
+import sys
+
+from rknn.api import RKNN
+
+# The channel order to feed, for each input. The runtime swaps no channels.
+INPUT_FORMATS = {formats!r}
+
+os.chdir(os.path.dirname(os.path.abspath(__file__)))
+rknn = RKNN()
+rknn.config(
+{config})
+if rknn.load_onnx(model={model!r}{pinned}) != 0:
+    sys.exit("The model did not load.")
+if rknn.build({build}) != 0:
+    sys.exit("The build failed.")
+if rknn.export_rknn({output!r}) != 0:
+    sys.exit("The export failed.")
+'''
+
+
+def write(order: Order) -> Settings:
+    chip = order.chip or Chip(chip="rk3588")
+    fields: dict[str, Any] = {}
+    if order.stages:
+        fields["mean_values"], fields["std_values"] = map(list, zip(*map(_values, order.ports), strict=True))
+    fields["target_platform"] = chip.chip
+    formats = [port.stage.source_format if port.stage else None for port in order.ports]
+    quantized = chip.precision == "int8"
+    shapes = [[dim if isinstance(dim, int) else 1 for dim in port.shape] for port in order.ports]
+    batch_only = any(isinstance(port.shape[0], str) for port in order.ports if port.shape) and all(
+        isinstance(dim, int) for port in order.ports for dim in port.shape[1:]
+    )
+    text = _SCRIPT.format(
+        formats=formats,
+        config="".join(f"    {key}={value!r},\n" for key, value in fields.items()),
+        model=order.model_from_file,
+        pinned=f", inputs={[port.name for port in order.ports]!r}, input_size_list={shapes}" * batch_only,
+        build='do_quantization=True, dataset="calibration/dataset.txt"' if quantized else "do_quantization=False",
+        output=f"{order.model.stem}.rknn",
+    )
+    notes = [] if order.chip else ["target_platform is rk3588, since no --target was given."]
+    notes += ["The script fixes the dynamic batch at 1."] * batch_only
+    notes += ["It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it."] * quantized
+    command = ("python", str(order.file or f"{order.model.stem}.rknn.py"))
+    return Settings(
+        vendor="rknn", fields={**fields, "input_formats": formats}, text=text, command=command, notes=tuple(notes)
+    )
+
+
+def _values(port: Port) -> tuple[list[float], list[float]]:
+    if (d := port.stage) is None:
+        count = port.shape[1] if len(port.shape) > 1 and isinstance(port.shape[1], int) else 1
+        return [0.0] * count, [1.0] * count
+    require_float_nchw(d, "rknn.config")
+    require(d.source_format == d.model_color, "RKNN's runtime neither swaps channels nor converts colours")
+    require(not d.geometry, "RKNN's runtime neither resizes, crops nor pads")
+    mean, factor = per_channel(d)
+    return mean, [float(f"{1 / each:.8g}") for each in factor]
+
+
+def simulate(frame: Array, d: Description, chip: Chip) -> Array:
+    mean, std = (np.array(each, np.float32)[:, None, None] for each in _values(Port("", (), d)))
+    return np.asarray((frame.transpose([d.source_layout.index(axis) for axis in "nchw"]) - mean) / std, np.float32)
+
+
+def _fields(text: str) -> dict[str, Any]:
+    """From `--json` output, or from the literal arguments of the `config` call in a script, which is never run."""
+    try:
+        if text.lstrip().startswith("{"):
+            return dict(json.loads(text))
+        parts = list(ast.walk(ast.parse(text)))
+        named = {
+            t.id: each.value
+            for each in parts
+            if isinstance(each, ast.Assign)
+            for t in each.targets
+            if isinstance(t, ast.Name)
+        }
+        calls = [each for each in parts if isinstance(each, ast.Call) and getattr(each.func, "attr", "") == "config"]
+        given = {
+            each.arg: each.value
+            for call in calls[:1]
+            for each in call.keywords
+            if each.arg in ("mean_values", "std_values")
+        }
+        given |= {"input_formats": named["INPUT_FORMATS"]} if "INPUT_FORMATS" in named else {}
+        if not calls:
+            raise ValueError("it has no call of config")
+        return {key: ast.literal_eval(named.get(getattr(value, "id", ""), value)) for key, value in given.items()}
+    except (SyntaxError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Its settings cannot be read ({error}). mean_values and std_values must be plain lists."
+        ) from error
+
+
+def read(text: str) -> list[Imported]:
+    fields = _fields(text)
+    try:
+        means, stds = (fields.get(key) or [] for key in ("mean_values", "std_values"))
+        means, stds = ([each] if each and not isinstance(each[0], list | tuple) else each for each in (means, stds))
+        formats = fields.get("input_formats") or [""] * max(len(means), len(stds), 1)
+        found = []
+        for number, source in enumerate(formats):
+            mean, std = tidy(means[number]) if means else [0.0], tidy(stds[number]) if stds else [1.0]
+            color = source or ("rgb" if max(len(mean), len(std)) == 3 else None)
+            said = {"divisor": 1.0, "mean": mean[:3], "std": std[:3], "source_layout": "nhwc", "source_dtype": "uint8"}
+            said |= {"source_format": color, "model_color": color if color == "gray" else color[:3]} if color else {}
+            found.append(Imported(number, {} if source is None else said, only_swap=not source))
+    except (TypeError, ValueError, LookupError) as error:
+        raise InputError(
+            "mean_values and std_values must hold one list of numbers for each input. Fix them."
+        ) from error
+    return found
+
+
+def check(text: str, checking: Checking) -> Iterator[Verdict]:
+    for each, port in zip(read(text), checking.ports, strict=False):
+        if each.said and max(map(abs, (*each.said["mean"], *each.said["std"]))) <= 1 and any(each.said["mean"]):
+            reason = f"The mean and std of {port.name!r} look like values for 0..1, but RKNN applies them to 0..255."
+            yield Verdict("unit-mean", "wrong", f"{reason} Multiply both by 255.", _API)
+
+
+VENDOR = Vendor(".rknn.py", write, simulate, read=read, check=check)
