@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from prepfold.errors import InputError, PrepfoldError, VerificationError
 from prepfold.options import Options, Preprocessing
 from prepfold.report.files import write_report
-from prepfold.results import Audit, Check, Conversion, Finding, Packed, Settings, Targets, Unpacked
+from prepfold.results import Audit, Check, Conversion, Diagnosis, Finding, Packed, Settings, Targets, Unpacked
 
 if TYPE_CHECKING:
     from prepfold.commands.audit import audit
     from prepfold.commands.convert import convert
+    from prepfold.commands.diagnose import diagnose
     from prepfold.commands.pack import pack
     from prepfold.commands.settings import settings
     from prepfold.commands.targets import list_targets
@@ -24,6 +25,7 @@ __all__ = [
     "Audit",
     "Check",
     "Conversion",
+    "Diagnosis",
     "Finding",
     "InputError",
     "Options",
@@ -36,6 +38,7 @@ __all__ = [
     "VerificationError",
     "audit",
     "convert",
+    "diagnose",
     "list_targets",
     "pack",
     "settings",
@@ -44,7 +47,7 @@ __all__ = [
     "write_report",
 ]
 
-_COMMANDS = {name: name for name in ("audit", "convert", "pack", "settings", "unpack", "verify")} | {
+_COMMANDS = {name: name for name in ("audit", "convert", "diagnose", "pack", "settings", "unpack", "verify")} | {
     "list_targets": "targets"
 }
 

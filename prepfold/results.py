@@ -236,6 +236,27 @@ class BoxMapping:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Cause:
+    id: str
+    also: tuple[str, ...]
+    """The ids of mistakes that are made together with it."""
+    explanation: str
+    fix: str
+    removed: float
+    """The share of the squared difference between board and model that it removes."""
+    residual: float
+    """What is then left, as a share of the output's standard deviation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Result):
+    causes: tuple[Cause, ...]
+    """Best first."""
+    numbers: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class _WithArray(Result):
     output: str | None
     dtype: str

@@ -10,7 +10,7 @@ from support import ROOT
 import prepfold
 from models import EXAMPLES
 from models.net import Net
-from models.networks import classifier, segmenter
+from models.networks import classifier
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import model_input

@@ -11,7 +11,10 @@ import prepfold
 from models.net import Net
 from prepfold.images import read_picture
 
-ATTR = "index=0, name=images, n_dims=4, dims=[1, 20, 30, 3], size=1800, w_stride = 48, size_with_stride=2880, fmt=NHWC, type=INT8, qnt_type=AFFINE, zp=-14, scale=0.018658"
+ATTR = (
+    "index=0, name=images, n_dims=4, dims=[1, 20, 30, 3], size=1800, w_stride = 48, size_with_stride=2880, "
+    "fmt=NHWC, type=INT8, qnt_type=AFFINE, zp=-14, scale=0.018658"
+)
 
 
 def model_of(shape=(1, 3, 20, 30)):

@@ -113,10 +113,14 @@ def test_every_real_model_compiles_with_no_resize_or_slice_on_the_cpu(corpus, rk
     compilation = result.targets[0].compiler
     assert compilation.built
     assert not {"Resize", "Slice"} & set(on_cpu(compilation))
-    if name == "yolox_nano":
-        cycles = sum(layer.cycles for layer in compilation.layers)
-        print(f"yolox_nano: {cycles:,} cycles")
-        assert cycles <= 2_010_000  # What onnxslim 0.1.98 reaches.
+
+
+def test_yolox_needs_no_more_cycles_than_after_onnxslim(corpus, rknn_python):
+    path = corpus / "models" / "yolox_nano.onnx"
+    models = [prepfold.convert(path, target="rk3588").model, pytest.importorskip("onnxslim").slim(onnx.load(path))]
+    ours, theirs = (sum(layer.cycles for layer in each.layers) for each in compiled(models, rknn_python, "rk3588"))
+    print(f"yolox_nano: {ours:,} cycles, and {theirs:,} after onnxslim")
+    assert ours <= theirs
 
 
 @pytest.mark.parametrize("name", ["FastestDet", "retinaface_640x640_opt", "mnv3_detection_opt"])
@@ -171,7 +175,8 @@ def test_the_generated_script_is_as_good_as_a_hand_written_config(corpus, rknn_p
     Path("photos.txt").write_text("".join(f"{path}\n" for path in sorted(Path("photos").iterdir())))
     by_hand = f"""from rknn.api import RKNN
 rknn = RKNN()
-rknn.config(mean_values=[{list(said["mean"])}], std_values=[{list(said["std"])}], quant_img_RGB2BGR=True, target_platform="rk3588")
+rknn.config(mean_values=[{list(said["mean"])}], std_values=[{list(said["std"])}],
+            quant_img_RGB2BGR=True, target_platform="rk3588")
 rknn.load_onnx({str(original)!r})
 rknn.build(do_quantization={precision == "int8"}, dataset="photos.txt")
 """

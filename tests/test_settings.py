@@ -349,7 +349,8 @@ def horizon(march="bayes-e", **fields):
         (
             "ascend310",
             aipp(
-                "src_image_size_w: 32 src_image_size_h: 24 crop: true load_start_pos_w: 2 crop_size_w: 32 crop_size_h: 24"
+                "src_image_size_w: 32 src_image_size_h: 24 crop: true load_start_pos_w: 2 crop_size_w: 32 "
+                "crop_size_h: 24"
             ),
             {},
             "crop",

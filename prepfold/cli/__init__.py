@@ -171,3 +171,26 @@ def pack(model: str, image: str, output: str, as_json: bool, **options: Any) -> 
 def unpack(dump: str, output: str, as_json: bool, **options: Any) -> None:
     """Turn a blocked or strided dump into an array or a picture."""
     _finish(prepfold.unpack(dump, output, **flags.given(options)), terminal.show_unpacked, as_json)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
+@click.option(
+    "--board-output", multiple=True, metavar="[NAME=]FILE", help=".npy, raw, text, or pasted numbers. Repeatable."
+)
+@click.option(
+    "--board-dtype", metavar="TYPE", help="Of raw outputs: float32, float16, int16, int8, uint8. [from the size]"
+)
+@click.option("--board-quant", metavar="SCALE,ZP", help="Dequantize the outputs with (q - ZP) * SCALE.")
+@click.option("--board-input", metavar="FILE", help="The buffer that was fed, to hold against what pack writes.")
+@click.option("--native", is_flag=True, help="That buffer is for RKNN's pass-through.")
+@click.option("--no-pairs", is_flag=True, help="Try single mistakes only, which is faster.")
+@flags.description
+@flags.target
+@flags.precision
+@flags.json
+def diagnose(model: str, images: Sequence[str], no_pairs: bool, as_json: bool, **options: Any) -> None:
+    """Name the mistake that explains a wrong output from the board."""
+    result = prepfold.diagnose(model, images, pairs=not no_pairs, progress=with_progress, **flags.given(options))
+    _finish(result, terminal.show_diagnosis, as_json)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from prepfold.images import Picture, is_picture_file, read_picture
 from prepfold.options import Request
 from prepfold.preprocess.description import Description, chroma_input
 from prepfold.preprocess.record import Record
-from prepfold.preprocess.reference import fitted, frame_of, model_input
+from prepfold.preprocess.reference import framed, model_input
 from prepfold.preprocess.resolve import LETTERBOX_GRAY, image_layouts
 from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.registry import VendorFile
@@ -34,7 +33,7 @@ class Feeding:
     """None for an input that is no image."""
     stage: Description | None
     """What lies between a frame and this graph; None if the graph takes frames."""
-    host_fit: Mapping[str, Any]
+    fitting: Description
     """How a picture of another size becomes a frame."""
 
     def frame(self, path: Path) -> Array:
@@ -51,19 +50,13 @@ class Feeding:
         return self.frame_of_picture(_as_picture(path, array))
 
     def frame_of_picture(self, picture: Picture) -> Array:
-        d = self.description
-        assert d
-        size = picture.shape[1], picture.shape[0]
-        fit = replace(
-            Description(model_size=d.frame_size, source_size=size, fit="stretch", pad_value=(LETTERBOX_GRAY,)),
-            **self.host_fit,
-        )
-        if d.frame_size and size != d.frame_size and fit.geometry:
-            padding = (np.ones(3) * fit.pad_value)[:: -1 if d.model_color == "bgr" else 1]
-            return frame_of(
-                np.rint(fitted(picture[None].astype(np.float32), fit.geometry, (*padding, 255))).astype(np.uint8), d
-            )
-        return frame_of(picture[None], d)
+        assert self.description
+        return framed(picture, self.description, self.fitting)
+
+    def picture_or_tensor(self, path: Path) -> Array:
+        if self.description is None:
+            return self.frame(path)
+        return _as_picture(path, read_array(path)) if path.suffix.lower() == ".npy" else read_picture(path)
 
     def graph_input(self, frame: Array) -> Array:
         return model_input(frame, self.stage) if self.stage else frame
@@ -128,7 +121,10 @@ def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Fee
         elif d is None and image_layouts(shape):
             plain = replace(request, descriptions={name: {"divisor": 1.0}}, from_file=None)
             d = stage = describe_model(graph, plain, shapes, vendor, chip)[name]
-        found[name] = Feeding(name, shape, str(graph.dtype(name)), d, stage, on_host.get(name, on_host.get("", {})))
+        fitting = replace(
+            Description(fit="stretch", pad_value=(LETTERBOX_GRAY,)), **on_host.get(name, on_host.get("", {}))
+        )
+        found[name] = Feeding(name, shape, str(graph.dtype(name)), d, stage, fitting)
     return {name: each for name, each in found.items() if not _is_chroma(name, record)}
 
 

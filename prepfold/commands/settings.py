@@ -77,9 +77,9 @@ def settings(
 
 def _nothing_to_set(request: Request, record: Record) -> str:
     if record.inputs:
-        return "All of this model's preprocessing is in its graph, so there is nothing to set. Feed it the frames as they are."
+        return "The graph does all of the preprocessing, so there is nothing to set. Feed it frames as they are."
     if request.from_file:
-        return f"{request.from_file} holds no preprocessing: it is dynamic AIPP, or for feature maps. Give the values as flags."
+        return f"{request.from_file} holds no preprocessing (dynamic AIPP, or feature maps). Give it as flags."
     return "There is nothing to set. Describe the preprocessing with --preset, --mean, --std or --from."
 
 

@@ -51,7 +51,8 @@ def hand_over(graph: Graph, name: str, d: Description, target: Target, mode: str
         )
     if fatal := next((each for each in objections if each.status in ILLEGAL), None):
         raise InputError(
-            f"{target.name} cannot take {d.source_format} frames like these. {fatal.reason} Feed NV12 as one tensor, or RGB."
+            f"{target.name} cannot take {d.source_format} frames like these. {fatal.reason} Feed NV12 as one "
+            "tensor, or RGB."
         )
     return None, reason and f"The input stage is not used for {name!r}: {reason}."
 

@@ -59,7 +59,7 @@ def unpack(
         problem = (
             "fit several block sizes. Give --block"
             if fitting
-            else f"do not fit; dense, it would be {prod(dims) * item.itemsize:,}. Check --shape, --dtype, --block and --w-stride"
+            else f"do not fit; dense, it has {prod(dims) * item.itemsize:,}. Check --shape, --dtype and --block"
         )
         raise InputError(f"The {len(data):,} bytes of {dump}, as {item} {layout.upper()} {list(dims)}, {problem}.")
     array = fitting[0].unpacked(np.frombuffer(data, item))

@@ -1,11 +1,12 @@
 """Preprocessing spelt out step by step in NumPy. It judges the passes, so it shares no code with them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from prepfold.preprocess.description import Description, Geometry, Pair
+from prepfold.preprocess.description import Description, Geometry, Pair, chroma_input
 
 Array = npt.NDArray[Any]
 
@@ -55,6 +56,26 @@ def frame_of(rgba: Array, description: Description) -> Array:
     if d.source_layout == "nchw":
         frame = frame.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(frame, d.source_dtype)
+
+
+def framed(rgba: Array, description: Description, fitting: Description) -> Array:
+    """The frame for one picture `[H, W, 4]`, which is first fitted to the frame's size as `fitting` says."""
+    size = rgba.shape[1], rgba.shape[0]
+    geometry = replace(fitting, model_size=description.frame_size, source_size=size).geometry
+    if geometry is None or size == geometry.model:
+        return frame_of(rgba[None], description)
+    padding = (np.ones(3) * fitting.pad_value)[:: -1 if description.model_color == "bgr" else 1]
+    return frame_of(
+        np.rint(fitted(rgba[None].astype(np.float32), geometry, (*padding, 255))).astype(np.uint8), description
+    )
+
+
+def as_graph_inputs(name: str, frame: Array, description: Description) -> dict[str, Array]:
+    """One tensor, or its two planes."""
+    if description.source_planes == 1:
+        return {name: frame}
+    luma, chroma = np.split(frame, [frame.shape[1] * 2 // 3], axis=1)
+    return {name: luma.copy(), chroma_input(name): chroma.reshape(*chroma.shape[:2], -1, 2).copy()}
 
 
 def resized(pixels: Array, size: Pair) -> Array:

@@ -173,5 +173,6 @@ def _check_types(d: Description, name: str) -> None:
     if not d.model_dtype.startswith("float") and makes_fractions:
         raise InputError(
             f"Input {name!r} takes {d.model_dtype} pixels, so the model normalizes them itself and cannot be fed "
-            "fractions. Drop --divisor, --mean, --std, --preset, --source-quant and any YUV, resizing or conversion to gray."
+            "fractions. Drop --divisor, --mean, --std, --preset, --source-quant and any YUV, resizing or "
+            "conversion to gray."
         )

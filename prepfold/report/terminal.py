@@ -13,6 +13,7 @@ from prepfold.results import (
     Audit,
     Check,
     Conversion,
+    Diagnosis,
     Finding,
     Packed,
     PassReport,
@@ -55,6 +56,25 @@ def show_settings(result: Settings) -> None:
         click.echo(result.text, nl=False)
     for note in (*result.notes, *[f"Next: {shlex.join(result.command)}"] * bool(result.command)):
         click.echo(printable(note), err=True)
+
+
+def show_diagnosis(result: Diagnosis) -> None:
+    first = result.causes[0]
+    line(
+        (
+            f"{' + '.join((first.id, *first.also))}: {first.explanation}",
+            "bold green" if first.id == "none" else "bold red",
+        )
+    )
+    rows = [
+        (" + ".join((each.id, *each.also)), f"{each.removed:.1%}", f"{each.residual:.3f}") for each in result.causes
+    ]
+    section(
+        f"Replayed against {counted(result.numbers, 'number')}",
+        [("cause", "error removed", "left, in deviations"), *rows] * bool(result.numbers),
+    )
+    section("In doubt", ([(note, "yellow")] for note in result.notes))
+    section("Fix", [[first.fix]] * (first.id != "none"))
 
 
 def show_packed(result: Packed) -> None:

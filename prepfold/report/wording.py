@@ -91,7 +91,8 @@ def settings_notes(result: Conversion) -> list[str]:
     if rounding := result.vendor_rounding:
         effect = "" if rounding.output_error is None else f", and the outputs by {rounding.output_error:.1e}"
         notes.append(
-            f"In simulation, the input stage's own rounding moves pixels by up to {rounding.pixel_levels:.2f} levels{effect}."
+            f"In simulation, the input stage's own rounding moves pixels by up to {rounding.pixel_levels:.2f} "
+            f"levels{effect}."
         )
     return [*notes, *(result.settings.notes if result.settings else ())]
 

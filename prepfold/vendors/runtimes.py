@@ -121,7 +121,10 @@ def opencv(d: Description) -> Snippet:
         left, top, right, bottom = (max(margin, 0) for margin in geometry.margins)
         lines += [f"image = cv2.resize(image, {geometry.scaled})"] * (geometry.scaled != geometry.source)
         lines += [f"image = image[{max(-y, 0)}:{height - y}, {max(-x, 0)}:{width - x}]"] * (min(geometry.margins) < 0)
-        border = f"image = cv2.copyMakeBorder(image, {top}, {bottom}, {left}, {right}, cv2.BORDER_CONSTANT, value={d.pad_value})"
+        border = (
+            f"image = cv2.copyMakeBorder(image, {top}, {bottom}, {left}, {right}, cv2.BORDER_CONSTANT, "
+            f"value={d.pad_value})"
+        )
         lines += [border] * (max(geometry.margins) > 0)
     lines += [
         "params = cv2.dnn.Image2BlobParams()",

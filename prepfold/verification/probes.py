@@ -10,9 +10,9 @@ from prepfold.graph import Array, Graph, Shape
 from prepfold.graph.ir import UNNAMED
 from prepfold.graph.runtime import RunError
 from prepfold.images import Picture, read_picture, stretched
-from prepfold.preprocess.description import Description, chroma_input
+from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
-from prepfold.preprocess.reference import frame_of, model_input
+from prepfold.preprocess.reference import as_graph_inputs, frame_of, model_input
 from prepfold.preprocess.resolve import image_layouts
 
 Painter = Callable[[np.random.Generator, int, int], Picture]
@@ -105,9 +105,8 @@ class Probes:
                 feeds[name] = self.stage(frames[name], record.hardware[name])
             elif name not in record.inputs:
                 feeds[name] = model_input(frames[name], d)
-            elif d.source_planes == 2:
-                luma, chroma = np.split(frames[name], [frames[name].shape[1] * 2 // 3], axis=1)
-                feeds[name], feeds[chroma_input(name)] = luma.copy(), chroma.reshape(*chroma.shape[:2], -1, 2).copy()
+            else:
+                feeds |= as_graph_inputs(name, frames[name], d)
         return feeds
 
 

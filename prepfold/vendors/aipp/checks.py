@@ -108,7 +108,8 @@ def block_faults(given: Block, chip: Chip) -> Iterator[Fault]:
         yield (
             "default-bias",
             "wrong",
-            "output_bias is left out, so it is 16, 128, 128: every value of the first channel is 16 too high. input_bias acts only on YUV input.",
+            "output_bias is left out, so it is 16, 128, 128: every value of the first channel is 16 too high. "
+            "input_bias acts only on YUV input.",
             not is_yuv and "output_bias_0" not in given and sum(block[key] for key in MATRIX[:3]) >= 250,
         )
         yield (

@@ -31,7 +31,8 @@ _NUMBERS = [
     *MATRIX, *SIDES, *_PAIRS,
     *(f"{name}_{channel}" for name in ("input_bias", "output_bias") for channel in range(3)),
     *(f"{name}_{channel}" for name in ("mean_chn", "min_chn", "var_reci_chn") for channel in range(4)),
-    *("related_input_rank", "input_edge_idx", "max_src_image_size", "padding_value", "cpadding_value", "raw_rgbir_to_f16_n"),
+    *("related_input_rank", "input_edge_idx", "max_src_image_size"),
+    *("padding_value", "cpadding_value", "raw_rgbir_to_f16_n"),
 ]  # fmt: skip
 
 TO_RGB = {
