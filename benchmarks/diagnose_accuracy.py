@@ -102,6 +102,7 @@ def onnxruntime_board(model: onnx.ModelProto, calibration: list[np.ndarray]) -> 
     )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession("int8.onnx", options)
     return lambda tensors: [session.run(None, {name: each}) for each in tensors]
 

@@ -161,3 +161,9 @@ def test_case_2_is_diagnosed_from_nine_numbers(cli):
     printed = cli("diagnose", "out.onnx", "in.png", "--board-output", " ".join(map(str, wrong))).stdout
     assert printed.startswith("int8-wrap: ")
     assert "HB_ONNXRuntime" in printed
+
+
+def test_an_output_that_owes_nothing_to_the_picture_is_unexplained(diagnose):
+    y = board(normalized(PIXELS))
+    for output in (y * 0, np.random.default_rng(1).normal(size=y.shape)):
+        assert diagnose(output, **SAID).causes[0].id == "unexplained"

@@ -154,3 +154,9 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
     for deep in (pixels, pixels[..., 1]):
         cv2.imwrite(str(path), deep.astype(np.uint16) * 257)
         assert np.array_equal(read_picture(path)[..., 1], pixels[..., 1])
+
+
+def test_the_header_of_an_npy_dump_is_not_taken_for_padding(cli):
+    np.save("dump.npy", x := noise(1, 4, 4, 4))
+    unpacked = prepfold.unpack("dump.npy", shape=x.shape, layout="nhwc", dtype="float32")
+    assert np.array_equal(unpacked.array, x.transpose(0, 3, 1, 2))

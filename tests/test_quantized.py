@@ -100,3 +100,10 @@ def test_an_approximate_merge_reports_its_error(form, source):
     error = np.abs(want - got) / np.abs(want).max()
     assert error[..., 1:-1, 1:-1].max() < 0.025
     assert report.check.output_error / 4 < error.max() < report.check.output_error * 4
+
+
+def test_a_failed_verification_shows_the_outputs_real_error():
+    model = quantized_model("QLinearConv", 0.0187, 114)
+    approximate = prepfold.convert(model, **IMAGENET, allow_approximate=True)
+    check = prepfold.verify(model, approximate.model)
+    assert (check.passed, check.output_error) == (False, approximate.passes[-1].check.output_error)

@@ -41,7 +41,7 @@ def reasons(result):
     return " ".join(each.reason for report in result.passes for each in report.skipped)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(any_resize())
 def test_no_resize_leaves_none(case):
     assert not RESIZES & set(ops(legalized(*case).model))

@@ -399,3 +399,30 @@ def test_a_file_that_normalizes_a_normalizing_model_is_caught(cli, mode):
     Path("a.cfg").write_text(aipp("var_reci_chn_0: 0.0039"))
     result = cli("audit", "model.onnx", "--target", "ascend310", "--from", "a.cfg")
     assert (result.exit_code, "normalized-twice" in result.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("target", "said"),
+    [
+        ("ascend310", {"source_format": "bgra", "source_size": "20x40", "fit": "crop"}),
+        ("rv1106", {"source_format": "rgba"}),
+    ],
+)
+def test_our_own_files_and_frames_pass_our_own_checks(cli, target, said):
+    result = prepfold.convert(small_model(), "out.onnx", **IMAGENET, **said, target=target)
+    assert prepfold.audit("out.onnx", target=target, from_file=result.settings.file).passed
+    cv2.imwrite("in.png", picture(32, 24))
+    prepfold.pack("out.onnx", "in.png", "in.bin")
+    assert prepfold.diagnose("out.onnx", "in.png", board_input="in.bin").causes[0].id == "none"
+
+
+def test_the_hardware_takes_yuv_of_a_dynamic_size():
+    result = prepfold.convert(small_model(dynamic=True), target="ascend310p", source_format="nv12", yuv="bt601-full")
+    assert "noise, another size" in result.passes[-1].check.probes
+
+
+def test_a_file_keeps_its_chip_and_its_scale(tmp_path):
+    (tmp_path / "a.yaml").write_text(horizon("nash-e", scale_value=1 / 255))
+    assert prepfold.settings(from_file=tmp_path / "a.yaml", vendor="horizon").fields["march"] == "nash-e"
+    with pytest.raises(prepfold.InputError, match="scale twice"):
+        prepfold.settings(from_file=tmp_path / "a.yaml", vendor="ncnn", divisor=255)

@@ -58,6 +58,7 @@ def convert(
     compilation = ask_compiler(graph, job.target, rknn_python, rknn_timeout)
     assessment, findings = assess(job.target, request, prepared, graph, list(find(graph, job.target)), compilation)
     settings = _settings(graph, job, output)
+    unused_file = [f"{request.from_file} holds no preprocessing"] if request.from_file and not job.record.inputs else []
     conversion = Conversion(
         output=None if output is None else str(output),
         targets=(assessment,) if request.target else (),
@@ -69,7 +70,7 @@ def convert(
         placements=tuple(placement for outcome in outcomes.values() for placement in outcome.placements),
         inputs={name: f"{graph.dtype(name)} {shape_text(graph.shape(name))}" for name in graph.inputs},
         findings=findings,
-        warnings=tuple(warning for outcome in outcomes.values() for warning in outcome.warnings),
+        warnings=(*unused_file, *(warning for outcome in outcomes.values() for warning in outcome.warnings)),
         settings=settings,
         vendor_rounding=measure_rounding(original, graph, probes, job.target) if job.record.hardware else None,
         box_mappings={name: mapping for name, d in job.record.inputs.items() if (mapping := _box_mapping(d))},

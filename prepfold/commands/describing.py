@@ -66,6 +66,12 @@ def _from_file(each: Imported, flags: Said, request: Request) -> dict[str, Any]:
         said = parse_preprocessing(each.said)
     except InputError as error:
         raise InputError(f"In {request.from_file}: {error}") from None
+    normalizes_unasked = ("mean" not in flags and any(said["mean"])) or ("std" not in flags and set(said["std"]) != {1})
+    if flags.get("divisor", 1) != 1 and "preset" not in flags and normalizes_unasked:
+        raise InputError(
+            f"The mean and scale in {request.from_file} are for pixels in 0..255, so --divisor would scale twice. "
+            "Drop it, or give --mean and --std as well."
+        )
     if each.only_swap and "source_format" in said and said["model_color"] != "gray":
         # The file holds the two ends together: naming one of them the other way round turns both.
         named = [flags[key][:3] != said[key][:3] for key in ("source_format", "model_color") if key in flags]

@@ -26,6 +26,7 @@ from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.options import Options, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
+from prepfold.preprocess.description import MODEL_COLORS
 from prepfold.preprocess.reference import model_input
 from prepfold.results import Cause, Diagnosis
 from prepfold.targets.files import Chip
@@ -196,7 +197,16 @@ def _check_buffer(
         for name, t in _twists(graph, camera)
         if not t.resizes
         and name != "row-stride"
-        and (not t.stage or (name == "normalized-twice" and not d.yuv and not native_chip))
+        and (
+            not t.stage
+            or (
+                name == "normalized-twice"
+                and d.source_format in MODEL_COLORS
+                and len(d.source_format) == len(d.model_color)
+                and not d.geometry
+                and not native_chip
+            )
+        )
     ]
     evidence = [Evidence(0, "", [View(each) for each in readings])]
     [unrelated] = buffers([Twist(picture=lambda rgba: 255 - rgba[::-1, ::-1])])
@@ -222,7 +232,7 @@ def _diagnosis(
         for each in (best, *others)
         if each is best or each.residual < min(start, 4 * best.residual)
     ]
-    if best.residual > FITS * explain(evidence, (), unrelated).residual:
+    if best.residual > min(FITS * explain(evidence, (), unrelated).residual, 1):  # 1 is what a constant leaves.
         causes.insert(0, _cause({"unexplained": ""}, vendor, 0.0, start))
     notes = []
     if alike := [name for each in rivals(best, others, numbers) for name in each.ids if name not in best.ids]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,11 +49,17 @@ def pack(
     request = read_options(options)
     graph = load_graph(model)
     chip = chip_for(graph, request)
-    feeding = the_input(feedings(graph, request, chip), request)
+    inputs = feedings(graph, request, chip)
+    feeding = the_input(inputs, request)
     if Path(image).is_dir():
         if output is None or native or attributes:
             raise InputError("A folder becomes a calibration set. Name an output folder, and drop --native and --attr.")
-        return _calibration_set(feeding, picture_files([image]), Path(output), chip, progress)
+        packed = _calibration_set(feeding, picture_files([image]), Path(output), chip, progress)
+        others = [
+            f"This is for {feeding.name!r} alone. Make a set for each input; RKNN wants their files side by side "
+            "in one list."
+        ]
+        return replace(packed, notes=(*packed.notes, *others * (len(inputs) > 1)))
     frame = feeding.frame(Path(image))
     if native or attributes:
         buffer, layout, notes = native_buffer(

@@ -13,12 +13,13 @@ from prepfold.commands.describing import Input, describe_inputs
 from prepfold.errors import InputError, Refusal
 from prepfold.files import PathLike, write_files
 from prepfold.options import Options, Request, read_options
-from prepfold.preprocess.description import CHANNELS, Description
+from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.resolve import doubts
 from prepfold.results import Settings
 from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.base import UNNAMED_MODEL, Order, Port
+from prepfold.vendors.horizon import march_of
 from prepfold.vendors.registry import VENDORS, VendorFile
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ def settings(
     if request.target and chip and chip.vendor != vendor and vendor in ("rknn", "horizon", "aipp", "svp"):
         raise InputError(f"{chip.name} takes no {vendor} settings. Drop --target or --for.")
     chip = chip if chip and chip.vendor == vendor else None
+    if chip is None and request.from_file and vendor == "horizon":
+        file = VendorFile.open(request.from_file)
+        chip = Chip(vendor=vendor, chip=march) if file.vendor == vendor and (march := march_of(file.text)) else None
     if chip is None and vendor == "rknn" and request.precision:
         chip = Chip(vendor="rknn", chip="rk3588", precision=request.precision)
     path = PurePath(model) if isinstance(model, str | os.PathLike) else UNNAMED_MODEL
@@ -96,9 +100,9 @@ def _imagined_ports(request: Request, vendor: str, chip: Chip | None) -> list[Po
             **request.descriptions.get(name, request.descriptions.get("", {})),
         }
         one_value = said.get("source_format") == "gray" and max(len(said.get(key, ())) for key in ("mean", "std")) < 3
-        channels = len(CHANNELS[said.get("model_color", "gray" if one_value and "preset" not in said else "rgb")])
-        dims: dict[str, int | str] = {"n": 1, "c": channels, "h": "h", "w": "w"}
-        implied = tuple(dims[axis] for axis in said.get("model_layout", "nchw").lower())
+        is_gray = said.get("model_color", "gray" if one_value and "preset" not in said else "rgb") == "gray"
+        dims: dict[str, int | str] = {"n": 1, "c": 1 if is_gray else 3, "h": "h", "w": "w"}
+        implied = tuple(dims[axis] for axis in ("nhwc" if said.get("model_layout", "").lower() == "nhwc" else "nchw"))
         pinned = request.input_shape.get(name, request.input_shape.get(""))
         inputs[name] = Input(pinned or (known[name].shape if name in known else None) or implied)
     described = describe_inputs(inputs, request, vendor, chip)

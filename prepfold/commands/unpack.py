@@ -10,7 +10,7 @@ from PIL import Image
 
 from prepfold import values
 from prepfold.errors import InputError
-from prepfold.files import PathLike, read_bytes, refuse_overwriting, write_files
+from prepfold.files import PathLike, read_array, read_bytes, refuse_overwriting, write_files
 from prepfold.preprocess.reference import Array
 from prepfold.results import Unpacked
 from prepfold.vendors.buffers import Layout
@@ -38,11 +38,13 @@ def unpack(
     """
     dims = values.lengths("--shape", shape)
     given = Attributes.parse(attributes) if attributes else Attributes()
-    if len(dims) != 4 or not (layout or given.layout) or not (dtype or given.dtype):
-        raise InputError("A dump needs --shape N,C,H,W, and --layout and --dtype or an --attr line that has them.")
+    if len(dims) != 4:
+        raise InputError(f"--shape needs four lengths, N,C,H,W; it got {list(dims)}. Add lengths of 1 at the end.")
+    if not (layout or given.layout) or not (dtype or given.dtype):
+        raise InputError("A dump needs --layout and --dtype, or an --attr line that has them.")
     layout = values.choice(LAYOUTS)("--layout", layout or given.layout)
     item = np.dtype(values.choice(DTYPES)("--dtype", dtype or given.dtype))
-    data = read_bytes(dump)
+    data = read_array(dump).astype(item).tobytes() if Path(dump).suffix.lower() == ".npy" else read_bytes(dump)
     block = {"nchw": 1, "nhwc": dims[1]}.get(
         layout, block or (given.dims[4] if given.dims and len(given.dims) == 5 else None)
     )

@@ -48,10 +48,18 @@ def check_file(graph: Graph, request: Request, target: Target, atc_dynamic: str 
 
 def _twice(graph: Graph, request: Request, normalizing: set[str]) -> Iterator[Verdict]:
     record = Record.of(graph.metadata)
-    moved = {name for name, d in record.inputs.items() if d.normalizes and not record.hardware.get(name, d).normalizes}
-    moved |= {name for name, d in record.inputs.items() if d.normalizes and name not in record.hardware}
-    as_floats = {name: replace(each, dtype="float32") for name, each in inputs_of(graph, {}).items()}
-    for name, d in describe_inputs(as_floats, request).items():
-        if d.normalizes and name in normalizing | moved:
+    # For a converted model, the record knows better than the nodes: some of those only serve a Pad.
+    in_graph = {
+        name
+        for name, d in record.inputs.items()
+        if d.normalizes and not (name in record.hardware and record.hardware[name].normalizes)
+    }
+    normalizing = (normalizing - set(record.hardware)) | in_graph
+    inputs = {name: replace(each, dtype="float32") for name, each in inputs_of(graph, {}).items()}
+    for name, stage in record.hardware.items():
+        if len(stage.mean) == 4 and (shape := inputs[name].shape):  # A file is read without its alpha.
+            inputs[name] = replace(inputs[name], shape=(shape[0], 3, *shape[2:]))
+    for name, d in describe_inputs(inputs, request).items():
+        if d.normalizes and name in normalizing:
             reason = f"The file normalizes {name!r}, and so does the model. Keep one of the two."
             yield Verdict("normalized-twice", "wrong", reason, _OURS)

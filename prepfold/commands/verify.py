@@ -60,7 +60,13 @@ def verify(
         if not is_static(candidate.shape(name))
     }
     candidate = pin_shapes(candidate, Job(shapes=pinned)).graph
-    return compare(reference, [candidate], Probes(record.inputs, picture_files(images)), inner=not outputs_only)[0]
+    probes = Probes(record.inputs, picture_files(images))
+    [check] = compare(reference, [candidate], probes, inner=not outputs_only)
+    if check.passed or outputs_only:
+        return check
+    # Behind a quantizer or an ArgMax, that comparison goes on with the original's values.
+    [whole] = compare(reference, [candidate], probes, inner=False)
+    return replace(check, output_error=whole.output_error, cosine=whole.cosine)
 
 
 def _as_converted(shape: tuple[int, ...], name: str, record: Record) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ def explain(evidence: Sequence[Evidence], made: Made, outputs: Outputs, as_it_is
 def _readings(view: View, output: Array) -> Iterator[tuple[float, dict[str, str]]]:
     ours = (output.transpose(view.order) if view.order else output).ravel()[: view.values.size].astype(np.float64)
     theirs, excuses = view.values, {"blocked-output": view.stored_as} if view.stored_as else {}
-    spread = theirs.var() + _FLOAT_NOISE * np.mean(theirs**2) or 1.0
+    spread = theirs.var() + _FLOAT_NOISE * np.mean(theirs**2) or _FLOAT_NOISE
     if not np.isfinite(ours).all():
         yield 1e30, excuses
         return

@@ -1,7 +1,7 @@
 """Running the model on the host with some mistakes made."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -29,16 +29,26 @@ class Camera:
     fitting: Description
     """How the application makes a frame of a picture."""
 
+    _frames: dict[int, Array] = field(default_factory=dict, compare=False)
+
     def frame(self, picture: Picture, twists: Sequence[Twist]) -> Array:
+        if any(twist.picture or twist.fit or twist.encoding for twist in twists):
+            frame = self._framed(picture, twists)
+        else:
+            if id(picture) not in self._frames:  # Fitting a picture takes as long as running a small model.
+                self._frames[id(picture)] = self._framed(picture, ())
+            frame = self._frames[id(picture)]
+        for twist in twists:
+            frame = twist.frame(frame, self.description) if twist.frame else frame
+        return np.ascontiguousarray(frame)
+
+    def _framed(self, picture: Picture, twists: Sequence[Twist]) -> Array:
         d, fitting = self.description, self.fitting
         for twist in twists:
             picture = twist.picture(picture) if twist.picture else picture
             fitting = replace(fitting, fit=twist.fit, anchor=None) if twist.fit else fitting
             d = twist.encoding(d) if twist.encoding else d
-        frame = framed(picture, d, fitting)
-        for twist in twists:
-            frame = twist.frame(frame, self.description) if twist.frame else frame
-        return np.ascontiguousarray(frame)
+        return framed(picture, d, fitting)
 
     @property
     def stage_or_nothing(self) -> Description:

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from typing import Any, TypeVar
 
@@ -170,6 +171,7 @@ class _Reader:
         return Node("Identity", (other,), (name,))
 
     def node(self, proto: onnx.NodeProto, scope: ChainMap[str, str]) -> Node | None:
+        _check_node(proto)
         attrs = {attribute.name: self.attribute(attribute, scope) for attribute in proto.attribute}
         outputs, domain = self.resolve(proto.output, scope), _domain(proto.domain)
         if (domain, proto.op_type, len(attrs), len(outputs)) == ("", "Constant", 1, 1):
@@ -210,6 +212,8 @@ class _Reader:
         return numpy_helper.to_array(self.loaded(proto) if uses_external_data(proto) else proto)
 
     def claim(self, name: str) -> str:
+        if not isinstance(name, str):
+            raise ValueError("a tensor has a name that is not UTF-8")
         if name in self.taken:
             name = next(new for n in count(1) if (new := f"{name}_{n}") not in self.taken)
         self.taken.add(name)
@@ -221,6 +225,25 @@ class _Reader:
             return tuple(name and scope[name] for name in names)
         except KeyError as error:
             raise InputError(f"The model uses tensor {error}, which nothing defines. Export it again.") from None
+
+
+def _check_node(node: onnx.NodeProto) -> None:
+    """Only what passes rely on: onnx's own checker rejects many models that run well."""
+    names = (node.name, node.op_type, node.domain, *node.output, *(each.name for each in node.attribute))
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("a node has a name that is not UTF-8")
+    for each in node.attribute:
+        if not each.type or each.type != _attribute_types(node.op_type, node.domain).get(each.name, each.type):
+            raise ValueError(f"attribute {each.name!r} of {node.op_type} has the wrong type")
+
+
+@cache
+def _attribute_types(op: str, domain: str) -> dict[str, int]:
+    declared = onnx.defs.get_schema(op, domain).attributes if onnx.defs.has(op, domain) else {}
+    return {
+        name: onnx.AttributeProto.AttributeType.Value(str(each.type).rpartition(".")[2])
+        for name, each in declared.items()
+    }
 
 
 def _declared_type(proto: onnx.TypeProto) -> onnx.TypeProto:

@@ -41,7 +41,8 @@ class Session:
         inputs = {name: feeds[name] for name in self._inputs}
         with _as_run_error():
             values = self._session.run(list(self._outputs), self._weights | inputs)
-        return dict(zip(self._outputs, values, strict=True))
+        # For an output that is an input, some versions return a view that does not keep the input alive.
+        return {name: inputs.get(name, value) for name, value in zip(self._outputs, values, strict=True)}
 
 
 def _without_saturation(graph: Graph) -> Graph:

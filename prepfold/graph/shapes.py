@@ -36,6 +36,7 @@ def output_types(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         return {node.output: tensor_type(graph.dtype(node.inputs[0]) or np.float32, scaled)}
     values = {name: graph.value(name) for name in node.inputs if node.op not in _TYPED_BY_SHAPES}
     data = {k: numpy_helper.from_array(v) for k, v in values.items() if v is not None and v.size <= LARGE}
+    inputs[""] = onnx.TypeProto()  # onnx 1.16 looks up omitted inputs too.
     try:
         schema = onnx.defs.get_schema(node.op, graph.opsets.get(node.domain, 1), node.domain)
         found = onnx.shape_inference.infer_node_outputs(
@@ -48,7 +49,8 @@ def output_types(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
 
 def scaled_length(length: int, scale: float) -> int:
     """onnxruntime multiplies in float32, so 10 x 0.7 is 7; onnx's own inference says 6."""
-    return int(np.float32(scale) * np.float32(length))
+    with np.errstate(over="ignore"):
+        return int(np.clip(np.float32(scale) * np.float32(length), 0, 2.0**62))
 
 
 def resize_scales(graph: Graph, node: Node, rank: int) -> list[float] | None:
@@ -65,11 +67,26 @@ def _scaled_shape(graph: Graph, node: Node) -> Shape | None:
     if node.kind not in ("Resize", "Upsample") or not (shape := graph.shape(node.input(0))):
         return None
     if (scales := resize_scales(graph, node, len(shape))) is None:
-        return None
+        return _sized_shape(graph, node, shape)
     return tuple(
         dim if scale == 1 else scaled_length(dim, scale) if isinstance(dim, int) else f"{UNNAMED}{dim}*{scale}"
         for dim, scale in zip(shape, scales, strict=True)
     )
+
+
+def _sized_shape(graph: Graph, node: Node, shape: Shape) -> Shape | None:
+    """onnx 1.16 cannot infer this for one node whose scales are omitted."""
+    sizes, axes = graph.value(node.input(3)), [axis % len(shape) for axis in node.attrs.get("axes", range(len(shape)))]
+    if sizes is None or sizes.shape != (len(axes),):
+        return None
+    wanted = dict(zip(axes, sizes.tolist(), strict=True))
+    if (policy := node.attrs.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        lengths = {axis: np.float32(shape[axis]) for axis in axes if isinstance(shape[axis], int) and shape[axis]}
+        if len(lengths) < len(axes):
+            return None
+        scale = (min if policy == "not_larger" else max)(np.float32(wanted[axis]) / lengths[axis] for axis in axes)
+        wanted = {axis: int(float(scale * length) + 0.5) for axis, length in lengths.items()}
+    return tuple(wanted.get(axis, dim) for axis, dim in enumerate(shape))
 
 
 def reshaped(shape: Shape, wanted: Sequence[Dim]) -> Shape:

@@ -34,7 +34,7 @@ def load_graph(model: ModelLike) -> Graph:
         ) from error
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"{name} or its external data is truncated or damaged ({error}). Copy or export it again."
+            f"{name} or its external data is damaged or truncated ({error}). Copy or export it again."
         ) from error
 
 

@@ -34,11 +34,16 @@ def describe(given: Mapping[str, Any], name: str, shape: Sequence[int | str] | N
     layout = given.get("model_layout", layouts[0] if layouts else None)
     if shape is None or layout not in layouts:
         raise InputError(
-            f"Input {name!r} has shape {list(shape or ())}, not that of an {(layout or 'NCHW or NHWC').upper()} "
+            f"Input {name!r} has shape {list(shape or ())}, not that of an "
+            f"{layout.upper() if layout else 'NCHW or NHWC'} "
             "image with 1 or 3 channels. Name the image with --input, or pin its shape with --input-shape."
         )
     channels = int(shape[layout.index("c")])
     given = _with_preset(given)
+    if channels == 1 and "preset" in given and len(given.get("mean", ())) == 3:
+        raise InputError(
+            f"--preset {given['preset']} is for colour, and input {name!r} is gray. Give --mean and --std."
+        )
     color = given.get("model_color", "rgb" if channels == 3 else "gray")
     if len(CHANNELS[color]) != channels:
         raise InputError(

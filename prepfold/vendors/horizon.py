@@ -156,6 +156,10 @@ def _parsed(text: str) -> tuple[str, list[Entry]]:
     ]
 
 
+def march_of(text: str) -> str:
+    return _parsed(text)[0]
+
+
 def _in_force(entry: Entry, key: str, march: str) -> bool:
     """hb_mapper applies only what norm_type names; hb_compile applies whatever is set."""
     return key in entry and (is_nash(march) or key.split("_")[0] in entry.get("norm_type", key).lower())

@@ -137,9 +137,10 @@ def opencv(d: Description) -> Snippet:
 
 
 def torchvision(d: Description) -> Snippet:
+    require(not d.yuv, "torchvision does not decode YUV")
     _require_plain_pixels(d, "torchvision")
     require(d.source_format == d.model_color or (swaps(d) and len(d.source_format) == 3), "ToTensor keeps the channels")
-    require(not d.geometry, "torchvision resizes as Pillow does, with antialiasing, and not as described")
+    require(not d.geometry, "this snippet has no geometry, since torchvision resizes with antialiasing")
     pixel_mean, factor = per_channel(d)
     mean, std = tidy(each / 255 for each in pixel_mean), [float(f"{1 / (255 * each):.8g}") for each in factor]
     steps = ["transforms.ToTensor()", *["lambda x: x.flip(0)"] * swaps(d), f"transforms.Normalize({mean}, {std})"]

@@ -29,7 +29,6 @@ class Size:
 
 USUAL_SIZES = (Size(1, 128, 192), Size(1, 224, 224), Size(1, 640, 640), Size(1, 48, 320))
 """Tried in turn: many models with dynamic inputs run only at certain sizes."""
-_AWKWARD_SIZE = Size(2, 67, 101)
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,8 @@ class Probes:
             axis for name in graph.inputs for axis, dim in enumerate(graph.shape(name) or ()) if isinstance(dim, str)
         }
         if axes:
-            yield Probe("noise, another size", _noise, _AWKWARD_SIZE, 6, optional=True)
+            in_pairs = any(d.yuv for d in self.descriptions.values())
+            yield Probe("noise, another size", _noise, Size(2, 67 + in_pairs, 101 + in_pairs), 6, optional=True)
         if 0 in axes and len(axes) > 1:
             yield Probe("noise, a batch", _noise, Size(2, size.height, size.width), 7, optional=True)
         images = [name for name in graph.inputs if image_layouts(graph.shape(name)) and graph.is_float(name)]
@@ -107,7 +107,12 @@ class Probes:
                 feeds[name] = model_input(frames[name], d)
             else:
                 feeds |= as_graph_inputs(name, frames[name], d)
-        return feeds
+        return {
+            name: each.astype(graph.dtype(name), copy=False)
+            if each.dtype.kind == "f" and graph.is_float(name)
+            else each
+            for name, each in feeds.items()
+        }
 
 
 def _concrete(shape: Shape, size: Size, symbols: dict[str, int]) -> tuple[int, ...]:

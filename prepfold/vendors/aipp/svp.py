@@ -47,10 +47,10 @@ def _block(d: Description) -> Block:
     require(not d.yuv, _YUV)
     require(d.source_dtype == "uint8", "SVP_NNN takes bytes: --source-dtype uint8")
     require(not d.geometry, "SVP_NNN neither resizes, crops nor pads")
-    require(
-        (d.source_format == "gray", len(d.source_format)) == (d.model_color == "gray", len(d.model_color)),
-        "SVP_NNN keeps the number of channels",
+    keeps_channels = len(d.source_format) == len(d.model_color) and (d.source_format == "gray") == (
+        d.model_color == "gray"
     )
+    require(keeps_channels and len(d.mean) < 4, "SVP_NNN neither drops alpha nor converts to or from gray")
     mean, factor = per_channel(d)
     require(min(factor) >= 0 and max(map(abs, mean + factor)) <= 65504, "var_reci_chn must be within 0..65504")
     block: Block = {"input_format": "YUV400"}

@@ -1,0 +1,96 @@
+"""Damaged files must give a result or a clear error, never a traceback."""
+
+import contextlib
+import random
+import re
+from pathlib import Path
+
+import onnx
+import pytest
+from support import IMAGENET, ROOT, i64, save_picture
+
+import prepfold
+from models.net import Net
+
+WORDS = ["0", "-1", "1e99", "nan", "true", "[]", "{}", '""', "[1]", "x", "\uff1a", "\t", "\n", ";", "1,2", "9" * 12]
+
+
+def small_model(scale=1):
+    net = Net(11)
+    x = net.op("Relu", net.conv(net.input([1, 3, 8, 8]), 3, 2))
+    return net.model(net.op("Softmax", net.conv(net.resize(x, scale), 2, 2, 1)))
+
+
+def mutations(text, count=60):
+    rng, tokens = random.Random(0), re.findall(r"[\w.+-]+|\s+|.", text)
+    for _ in range(count):
+        changed = list(tokens)
+        for _ in range(rng.randint(1, 2)):
+            changed[rng.randrange(len(changed))] = rng.choice([*WORDS, "", rng.choice(tokens)])
+        yield "".join(changed)
+
+
+def survives(action, *arguments, **options):
+    with contextlib.suppress(prepfold.PrepfoldError):
+        action(*arguments, **options)
+
+
+@pytest.mark.parametrize("target", ["rk3588", "horizon-x5", "ascend310", "ss928-svp"])
+def test_vendor_files(cli, target):
+    said = {"source_format": "nv12", "yuv": "bt601-full"} if target in ("horizon-x5", "ascend310") else {}
+    said |= {"source_size": "16x16", "fit": "crop"} if target == "ascend310" else {}
+    for text in mutations(prepfold.settings(small_model(), target=target, **IMAGENET, **said).text):
+        Path("file").write_text(text, encoding="utf-8")
+        survives(prepfold.settings, from_file="file", vendor="aipp")
+        survives(prepfold.audit, small_model(), from_file="file", target=target)
+
+
+def test_recipes(cli):
+    text = (ROOT / "passes" / "nv12-letterbox.toml").read_text().partition("\n")[2].replace("640x480", "12x10")
+    for mutated in mutations(text + 'input-shape = [1, 3, 8, 8]\n[inputs."image"]\nmean = [0, 0, 0]\n', 120):
+        Path("recipe.toml").write_text(mutated, encoding="utf-8")
+        survives(prepfold.convert, small_model(), recipe="recipe.toml")
+
+
+def test_targets(cli):
+    [example] = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs" / "targets.md").read_text())
+    for mutated in mutations(re.sub(r" *#.*", "", example).replace("> 7", "> 1")):
+        Path("target.toml").write_text(mutated, encoding="utf-8")
+        survives(prepfold.audit, small_model(), target="target.toml")
+
+
+def test_board_dumps(cli):
+    save_picture("in.png", 8, 8)
+    for mutated in mutations("output[0] = 0.25, 1e-3 -4\n7.5", 30):
+        Path("out.txt").write_text(mutated, encoding="utf-8")
+        survives(prepfold.diagnose, small_model(), "in.png", "out.txt", pairs=False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_models(cli, seed):
+    rng, data = random.Random(seed), small_model(0.5).SerializeToString()
+    for _ in range(60):
+        changed = bytearray(data)
+        changed[rng.randrange(len(data))] = rng.choice([0, 1, 2, 7, 255, rng.randrange(256)])
+        Path("model.onnx").write_bytes(changed)
+        survives(prepfold.convert, "model.onnx", **IMAGENET, target=rng.choice(["horizon-x3", "no-resize", "rk3588"]))
+
+
+@pytest.mark.parametrize("op", ["Resize", "ConstantOfShape"])
+def test_a_giant_tensor_is_refused_before_it_is_made(op):
+    net = Net()
+    x = net.input([1, 3, 8, 8])
+    y = net.resize(x, 1e6) if op == "Resize" else net.op("Add", x, net.op(op, i64(10**12, 1, 1, 1, 1)))
+    with pytest.raises(prepfold.InputError, match="above the limit"):
+        prepfold.convert(net.model(y), target="no-resize")
+
+
+def test_external_data_outside_the_models_folder_is_refused(cli):
+    Path("inner").mkdir()
+    onnx.save(model := small_model(), "outer.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    for weight in model.graph.initializer:
+        for entry in weight.external_data:
+            entry.value = "../data" if entry.key == "location" else entry.value
+    Path("inner/model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(prepfold.InputError, match="external data"):
+        prepfold.convert("inner/model.onnx")
