@@ -63,4 +63,4 @@ def audit(
 
 def _identity(finding: Finding) -> tuple[str, ...]:
     """A node has one finding, its worst; the model and its inputs have one for each rule."""
-    return finding.node, finding.op_type, finding.rule if finding.op_type in ("Model", "Input") else ""
+    return (finding.node, finding.op_type, finding.rule) if finding.op_type in ("Model", "Input") else (finding.node,)
