@@ -6,6 +6,7 @@ from support import CORPUS, PINNED, assert_close, frame_and_input, noise, ops_be
 
 import prepfold
 
+TWINS = ("rk3566", "rv1103", "ascend310b", "ascend310p")  # Their rules are those of another target.
 RGB_CAMERA = {"source_format": "rgb", "source_layout": "nhwc", "source_dtype": "uint8"}
 
 
@@ -57,6 +58,6 @@ def promises_kept(corpus, name, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", [each.name for each in prepfold.list_targets().targets])
+@pytest.mark.parametrize("target", [each.name for each in prepfold.list_targets().targets if each.name not in TWINS])
 def test_what_the_audit_calls_fixable_is_gone_after_convert(corpus, target):
     assert [name for name in CORPUS if not promises_kept(corpus, name, target)] == []
