@@ -18,7 +18,7 @@ from prepfold.graph import Array
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.images import picture_files
 from prepfold.options import Options, read_options
-from prepfold.preprocess.reference import model_pixels
+from prepfold.preprocess.reference import in_layout, model_pixels
 from prepfold.results import Packed
 from prepfold.targets.files import Chip
 from prepfold.vendors.buffers import Layout, rknn_input_layout
@@ -177,7 +177,7 @@ def _calibration_set(
             return feeding.graph_input(frame)
         scale, zero_point = stage.dequantization if vendor == "rknn" else (1, 0)  # RKNN's mean is of the codes.
         pixels = model_pixels(frame, stage) / scale + zero_point
-        return np.ascontiguousarray(pixels.transpose(["nhwc".index(axis) for axis in stage.model_layout]), np.float32)
+        return np.ascontiguousarray(in_layout(pixels, "nhwc", stage.model_layout), np.float32)
 
     def contents(path: Path) -> Iterator[bytes]:
         next(pending)

@@ -10,6 +10,7 @@ import numpy as np
 
 from prepfold.graph import Array, Graph
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.reference import in_layout
 from prepfold.resize.method import Method
 from prepfold.resize.reading import RESIZE_OPS
 
@@ -104,14 +105,10 @@ def std_multiplied(scene: Scene) -> Iterator[Twist]:
         yield Twist("after the division by 255", stage=lambda d: replace(d, std=tuple(1 / each for each in d.std)))
 
 
-def _in_layout(frame: Array, held: str, wanted: str) -> Array:
-    return frame.transpose([held.index(axis) for axis in wanted])
-
-
 def layout(scene: Scene) -> Iterator[Twist]:
     def misread(frame: Array, d: Description, fed: str, read: str) -> Array:
-        shape = _in_layout(frame, d.source_layout, read).shape
-        return _in_layout(_in_layout(frame, d.source_layout, fed).reshape(shape), read, d.source_layout)
+        shape = in_layout(frame, d.source_layout, read).shape
+        return in_layout(in_layout(frame, d.source_layout, fed).reshape(shape), read, d.source_layout)
 
     if scene.description.source_format not in ("gray", "nv12", "nv21", "i420", "yuyv"):
         for fed, read in (("nhwc", "nchw"), ("nchw", "nhwc")):
@@ -121,13 +118,13 @@ def layout(scene: Scene) -> Iterator[Twist]:
 def row_stride(scene: Scene) -> Iterator[Twist]:
     def sheared(frame: Array, d: Description, layout: str, multiple: int, board_pads: bool) -> Array:
         """Rows are written one distance apart and read another; the memory around them is 0."""
-        rows, axis = _in_layout(frame, d.source_layout, layout), layout.index("w")
+        rows, axis = in_layout(frame, d.source_layout, layout), layout.index("w")
         shape, width = list(rows.shape), rows.shape[axis]
         padding = -width % multiple
         memory = np.pad(rows, [(0, padding * (each == axis and not board_pads)) for each in range(4)]).ravel()
         shape[axis] += padding * board_pads
         seen = np.pad(memory, (0, prod(shape)))[: prod(shape)].reshape(shape)
-        return _in_layout(seen.take(np.arange(width), axis), layout, d.source_layout)
+        return in_layout(seen.take(np.arange(width), axis), layout, d.source_layout)
 
     width = (scene.description.frame_size or (0, 0))[0]
     strides = {width + -width % multiple: multiple for multiple in (64, 32, 16, 8, 4)}

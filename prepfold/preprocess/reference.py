@@ -13,6 +13,10 @@ Array = npt.NDArray[Any]
 _RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 
 
+def in_layout(frame: Array, held: str, wanted: str) -> Array:
+    return frame.transpose([held.index(axis) for axis in wanted])
+
+
 def model_input(frame: Array, description: Description) -> Array:
     """What the original model must be fed for a frame in the source's format, layout and type."""
     d = description

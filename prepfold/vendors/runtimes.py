@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prepfold.preprocess.description import Description
-from prepfold.preprocess.reference import Array
+from prepfold.preprocess.reference import Array, in_layout
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import (
@@ -64,7 +64,7 @@ def tnn(d: Description) -> Snippet:
 
 def simulate_tnn(frame: Array, d: Description, chip: Chip) -> Array:
     fields, _ = tnn(d)
-    planes = frame.transpose([d.source_layout.index(axis) for axis in "nchw"])[:, :3]
+    planes = in_layout(frame, d.source_layout, "nchw")[:, :3]
     scale, bias = (np.array(fields[key], np.float32)[:, None, None] for key in ("scale", "bias"))
     return np.asarray((planes[:, ::-1] if fields["reverse_channel"] else planes) * scale + bias, np.float32)
 

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from prepfold.preprocess.description import Description
-from prepfold.preprocess.reference import Array, yuv_planes
+from prepfold.preprocess.reference import Array, in_layout, yuv_planes
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.aipp.checks import block_faults, check
@@ -126,7 +126,7 @@ def simulate(frame: Array, d: Description, chip: Chip) -> Array:
     """Swap, crop, convert, normalize, pad. The matrix rounds to nearest, as Huawei's software AIPP does."""
     block = {**DEFAULTS, **static_block(d, chip)}
     is_yuv = block["input_format"] == "YUV420SP_U8"
-    packed = frame.transpose([d.source_layout.index(axis) for axis in "nhwc"])
+    packed = in_layout(frame, d.source_layout, "nhwc")
     pixels = (np.stack(yuv_planes(packed, "nv12"), axis=-1) if is_yuv else packed[..., :3]).astype(np.int32)
     if block["rbuv_swap_switch"]:
         pixels = pixels[..., [0, 2, 1] if is_yuv else [2, 1, 0]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.preprocess.description import Description
-from prepfold.preprocess.reference import Array
+from prepfold.preprocess.reference import Array, in_layout
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import (
@@ -96,7 +96,7 @@ def _values(port: Port) -> tuple[list[float], list[float]]:
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:
     mean, std = (np.array(each, np.float32)[:, None, None] for each in _values(Port("", (), d)))
-    return np.asarray((frame.transpose([d.source_layout.index(axis) for axis in "nchw"]) - mean) / std, np.float32)
+    return np.asarray((in_layout(frame, d.source_layout, "nchw") - mean) / std, np.float32)
 
 
 def _fields(text: str) -> dict[str, Any]:
