@@ -16,7 +16,7 @@ from prepfold.images import Picture, is_picture_file, read_picture
 from prepfold.options import Request
 from prepfold.preprocess.description import Description, chroma_input
 from prepfold.preprocess.record import Record
-from prepfold.preprocess.reference import framed, model_input
+from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
 from prepfold.preprocess.resolve import LETTERBOX_GRAY, image_layouts
 from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.registry import VendorFile
@@ -51,7 +51,7 @@ class Feeding:
 
     def frame_of_picture(self, picture: Picture) -> Array:
         assert self.description
-        return framed(picture, self.description, self.fitting)
+        return frame_of(fitted_picture(picture, self.description, self.fitting)[None], self.description)
 
     def picture_or_tensor(self, path: Path) -> Array:
         if self.description is None:

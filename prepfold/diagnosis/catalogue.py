@@ -1,7 +1,7 @@
 """Every known mistake: what it is, how each vendor's user fixes it, and how it is replayed."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from prepfold.diagnosis import twists
@@ -191,3 +191,12 @@ MISTAKES = [
     ),
 ]
 BY_ID = {mistake.id: mistake for mistake in MISTAKES}
+
+
+def ways_to_err(scene: Scene) -> Iterator[tuple[str, Twist]]:
+    """Every way of making a mistake that suits a scene, with the mistake's id."""
+    for mistake in MISTAKES:
+        for twist in mistake.replays(scene):
+            yield mistake.id, twist
+            if twist.stage:
+                yield mistake.id, replace(twist, saturates=True)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from pathlib import Path
 
@@ -28,7 +29,7 @@ class View:
     stored_as: str | None = None
     """The chip's layout, if it is not the model's."""
 
-    @property
+    @cached_property
     def looks_quantized(self) -> bool:
         return bool(np.abs(self.values).max() < 2**15 and not (self.values % 1).any() and np.ptp(self.values) > 1)
 

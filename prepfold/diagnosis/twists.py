@@ -1,6 +1,6 @@
 """How to make each known mistake on purpose."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -8,11 +8,10 @@ from math import prod
 
 import numpy as np
 
-from prepfold.graph import Array, Graph
+from prepfold.graph import Array, Node
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import in_layout
 from prepfold.resize.method import Method
-from prepfold.resize.reading import RESIZE_OPS
 
 Edit = Callable[[Description], Description]
 
@@ -27,17 +26,23 @@ class Twist:
     encoding: Edit | None = None
     frame: Callable[[Array, Description], Array] | None = None
     stage: Edit | None = None
+    saturates: bool = False
+    """The stage's mistake is made behind an int8 model's back, so its input clips at the range that is right."""
     resizes: Mapping[str, Method] = field(default_factory=dict)
     """By the Resize's output."""
 
 
 @dataclass(frozen=True)
 class Scene:
-    graph: Graph
     description: Description
     stage: Description
     """What is done to a frame outside the graph; perhaps nothing."""
     fit: str
+    resizes: Sequence[Node] = ()
+
+
+UNRELATED = Twist(picture=lambda rgba: 255 - rgba[::-1, ::-1])
+"""Shows how far off an output is when nothing about the picture is right."""
 
 
 def channel_swap(scene: Scene) -> Iterator[Twist]:
@@ -171,7 +176,7 @@ _MOST_NODES_NAMED = 12
 
 
 def resize_coordinates(scene: Scene) -> Iterator[Twist]:
-    nodes = [node for node in scene.graph.body.nodes if node.kind in RESIZE_OPS]
+    nodes = scene.resizes
     groups = {"every Resize": nodes} if len(nodes) > 1 else {}
     groups |= {node.label: [node] for node in nodes if len(nodes) <= _MOST_NODES_NAMED}
     for name, group in groups.items():

@@ -241,6 +241,10 @@ class Graph:
         used = {name for node in body.nodes for name in node.reads}
         return replace(self, body=body, constants={k: v for k, v in self.constants.items() if k in used})
 
+    def exposing(self, names: Iterable[str]) -> Graph:
+        """With these tensors as further outputs."""
+        return replace(self, body=replace(self.body, outputs=tuple(dict.fromkeys((*self.outputs, *names)))))
+
     def with_header(self, edit: Callable[[onnx.ModelProto], object]) -> Graph:
         header = onnx.ModelProto()
         header.CopyFrom(self.header)

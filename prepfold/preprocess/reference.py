@@ -62,16 +62,14 @@ def frame_of(rgba: Array, description: Description) -> Array:
     return np.ascontiguousarray(frame, d.source_dtype)
 
 
-def framed(rgba: Array, description: Description, fitting: Description) -> Array:
-    """The frame for one picture `[H, W, 4]`, which is first fitted to the frame's size as `fitting` says."""
+def fitted_picture(rgba: Array, description: Description, fitting: Description) -> Array:
+    """One picture `[H, W, 4]` at the frame's size, fitted as `fitting` says."""
     size = rgba.shape[1], rgba.shape[0]
     geometry = replace(fitting, model_size=description.frame_size, source_size=size).geometry
     if geometry is None or size == geometry.model:
-        return frame_of(rgba[None], description)
+        return rgba
     padding = (np.ones(3) * fitting.pad_value)[:: -1 if description.model_color == "bgr" else 1]
-    return frame_of(
-        np.rint(fitted(rgba[None].astype(np.float32), geometry, (*padding, 255))).astype(np.uint8), description
-    )
+    return np.asarray(np.rint(fitted(rgba[None].astype(np.float32), geometry, (*padding, 255))[0]), np.uint8)
 
 
 def as_graph_inputs(name: str, frame: Array, description: Description) -> dict[str, Array]:

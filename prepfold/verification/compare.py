@@ -60,7 +60,7 @@ class _Trial:
         if self.tally.problem:
             return
         try:
-            self.session = self.session or Session(_exposing(self.graph, (ours for _, ours in self.pairs)))
+            self.session = self.session or Session(self.graph.exposing(ours for _, ours in self.pairs))
             actual = self.session.run(feeds | {name: expected[theirs] for name, (theirs, _) in self.held.items()})
         except RunError as error:
             self.tally.fail(f"onnxruntime cannot run the result: {error}")
@@ -85,7 +85,7 @@ class _Original:
 
     def __init__(self, graph: Graph, watched: Iterable[str], probes: Probes, pinned: Graph) -> None:
         self.graph, self.probes, self.pinned = graph, probes, pinned
-        self.session = Session(_exposing(graph, watched))
+        self.session = Session(graph.exposing(watched))
 
     def results(self) -> Iterator[tuple[Probe, Tensors, Tensors]]:
         for size in USUAL_SIZES:
@@ -143,10 +143,6 @@ def _tolerance(reference: Graph, candidate: Graph) -> float:
 
 def _is_finite(value: Any) -> bool:
     return not isinstance(value, np.ndarray) or value.dtype.kind != "f" or bool(np.isfinite(value).all())
-
-
-def _exposing(graph: Graph, names: Iterable[str]) -> Graph:
-    return replace(graph, body=replace(graph.body, outputs=tuple(dict.fromkeys((*graph.outputs, *names)))))
 
 
 def _top_level(graph: Graph) -> set[str]:

@@ -1,0 +1,13 @@
+"""What the real models' own code does to a picture: the channel order, and the mean and std in pixels."""
+
+_IMAGENET = ("rgb", (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+
+TRAINED = {
+    "yunet_s_320_320": ("bgr", 0, 1),
+    "FastestDet": ("bgr", 0, 255),
+    "nanodet_m_320": ("bgr", (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)),
+    "yolox_nano": ("bgr", 0, 1),
+    "mnv3_detection_opt": _IMAGENET,
+    "retinaface_640x640_opt": ("bgr", (104, 117, 123), 1),
+}
+UNTRAINED = dict.fromkeys(("depth_anything", "segformer", "upernet"), _IMAGENET)

@@ -1,0 +1,83 @@
+"""`python -m benchmarks.diagnosis MODEL...` prints each miss, and then a table."""
+
+import argparse
+import logging
+import os
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import prepfold
+from benchmarks.corpus import TRAINED
+from benchmarks.diagnosis.boards import on_onnxruntime, on_rknn
+from benchmarks.diagnosis.trials import PHOTOGRAPHS, Trial, photograph, trials
+
+COLUMNS = ("true cause first", "first, or named as in doubt", "first, if it doubles the error", "correct, but blamed")
+
+
+def diagnosed(path: Path, group: Sequence[Trial], pairs: bool) -> prepfold.Diagnosis:
+    pictures, outputs = [f"{each.photograph}.npy" for each in group], [out for each in group for out in each.outputs]
+    return prepfold.diagnose(path, pictures, outputs, pairs=pairs, **group[0].options)
+
+
+def scores(group: Sequence[Trial], found: prepfold.Diagnosis) -> dict[str, bool]:
+    truth, first = set(group[0].truth.split("+")), found.causes[0]
+    if truth == {"none"}:
+        return {
+            COLUMNS[3]: first.id not in ("none", "unexplained"),
+            "correct, but unexplained": first.id == "unexplained",
+        }
+    if len(truth) > 1:
+        return {"both of two mistakes first": truth == {first.id, *first.also}}
+    named = {first.id} == truth
+    result = {COLUMNS[0]: named, COLUMNS[1]: named or any(group[0].truth in note for note in found.notes)}
+    return result | ({COLUMNS[2]: named} if np.mean([each.error_ratio for each in group]) >= 2 else {})
+
+
+def grouped(found: Iterable[Trial], together: bool) -> Iterable[list[Trial]]:
+    groups = defaultdict(list)
+    for each in found:
+        groups[each.case, together or each.photograph].append(each)
+    return groups.values()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=lambda text: Path(text).resolve())
+    parser.add_argument("--rknn-python", help="take the outputs from RKNN's simulator, in this interpreter")
+    parser.add_argument("--per-tensor", action="store_true", help="one scale for all of a layer's weights")
+    parser.add_argument("--photographs", choices=PHOTOGRAPHS, default="held-out")
+    parser.add_argument("--together", action="store_true", help="give each diagnosis all three photographs")
+    parser.add_argument("--no-pairs", action="store_true")
+    args = parser.parse_args()
+    board = partial(on_onnxruntime, per_channel=not args.per_tensor)
+    board = partial(on_rknn, python=args.rknn_python) if args.rknn_python else board
+    logging.disable(logging.WARNING)
+    hits, counts = Counter(), Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for name in PHOTOGRAPHS[args.photographs]:
+            np.save(name, photograph(name))
+        for path in (each for each in args.models if each.stem in TRAINED):
+            slowest = 0.0
+            for group in grouped(trials(path, board, PHOTOGRAPHS[args.photographs]), args.together):
+                start = time.perf_counter()
+                found = diagnosed(path, group, not args.no_pairs)
+                slowest = max(slowest, time.perf_counter() - start)
+                for column, hit in scores(group, found).items():
+                    hits.update(dict.fromkeys([(path.stem, column), ("all", column)], hit))
+                    counts.update([(path.stem, column), ("all", column)])
+                if (answer := {found.causes[0].id, *found.causes[0].also}) != set(group[0].truth.split("+")):
+                    print(f"  {path.stem}, {group[0].photograph}: {group[0].truth} is called {sorted(answer)}")
+            print(f"{path.stem}: a diagnosis took at most {slowest:.1f} s", flush=True)
+    for (model, column), count in sorted(counts.items()):
+        print(f"{model:24} {column:32} {hits[model, column]:3} of {count:3}  {hits[model, column] / count:.1%}")
+
+
+if __name__ == "__main__":
+    main()

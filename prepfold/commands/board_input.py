@@ -1,0 +1,57 @@
+"""`diagnose --board-input`: the same search, with the buffer that was fed in the place of the model's output."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from prepfold.commands.feeding import Feeding
+from prepfold.commands.native import native_buffer
+from prepfold.diagnosis.camera import Camera
+from prepfold.diagnosis.catalogue import ways_to_err
+from prepfold.diagnosis.dumps import Dump, View
+from prepfold.diagnosis.fit import Evidence, Outputs, Reading
+from prepfold.diagnosis.search import Search
+from prepfold.diagnosis.twins import FLOAT, Twin
+from prepfold.diagnosis.twists import UNRELATED, Twist
+from prepfold.diagnosis.verdict import cause, diagnosis
+from prepfold.files import PathLike, read_bytes
+from prepfold.graph import Array
+from prepfold.preprocess.description import MODEL_COLORS
+from prepfold.preprocess.reference import model_input
+from prepfold.results import Diagnosis
+from prepfold.targets.files import Chip
+from prepfold.vendors.rknn.native import Attributes
+
+
+def check_buffer(
+    feeding: Feeding, camera: Camera, picture: Array, path: PathLike, chip: Chip | None, native: bool
+) -> Diagnosis:
+    d, vendor = camera.description, chip.vendor if chip else None
+
+    def buffers(twists: Sequence[Twist], twin: Twin = FLOAT) -> Outputs:
+        frame = camera.frame(picture, twists)
+        if any(twist.stage for twist in twists):  # Here that means: normalized by the application already.
+            frame = model_input(frame, replace(d, model_layout=d.source_layout))
+        return [{"": (native_buffer(feeding, frame, chip, Attributes())[0] if native else frame).ravel()}]
+
+    wanted, data = buffers(())[0][""], read_bytes(path)
+    readings = [each for each in Dump.read(os.fspath(path), None, None).readings if each.size == wanted.size]
+    if len(data) == wanted.nbytes:
+        readings = [np.nan_to_num(np.frombuffer(data, wanted.dtype).astype(np.float64))]
+    if not readings:
+        dims = dict(zip(d.source_layout, camera.frame(picture, ()).shape, strict=True))
+        has_whole_rows = len(data) % (dims["h"] * dims["c"]) == 0 and 0.5 < len(data) / wanted.nbytes < 1.5
+        detail = f"the buffer has {len(data):,} bytes, and {wanted.nbytes:,} are wanted"
+        found = cause({"row-stride" if has_whole_rows else "unexplained": detail}, vendor, 0.0, 1.0)
+        return Diagnosis(causes=(found,), numbers=0, notes=())
+    same_size = d.source_format in MODEL_COLORS and len(d.source_format) == len(d.model_color) and not d.geometry
+    twists = [
+        (name, twist)
+        for name, twist in ways_to_err(camera.scene())
+        if name != "row-stride" and (not twist.stage or (name == "normalized-twice" and same_size and not native))
+    ]
+    evidence = [Evidence(0, "", [Reading(View(each), wanted.shape) for each in readings])]
+    found_all = Search(evidence, buffers, noisy=False).run(twists, pairs=True)
+    return diagnosis(evidence, found_all, buffers([UNRELATED]), vendor)

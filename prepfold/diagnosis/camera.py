@@ -1,0 +1,83 @@
+"""The way from a picture to one input of the graph, with mistakes made along it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from prepfold.diagnosis.twins import FLOAT, Twin
+from prepfold.diagnosis.twists import Scene, Twist
+from prepfold.errors import Refusal
+from prepfold.graph import Array, Node
+from prepfold.images import Picture
+from prepfold.preprocess.description import MODEL_COLORS, Description
+from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
+
+
+@dataclass(frozen=True)
+class Camera:
+    description: Description
+    own_stage: Description | None
+    """What is done to a frame outside the graph; None if the graph takes frames."""
+    fitting: Description
+    """How the application makes a frame of a picture."""
+    _fitted: dict[tuple[int, str | None], Picture] = field(default_factory=dict, compare=False)
+
+    @property
+    def stage(self) -> Description:
+        d, count = self.description, 1 if self.description.source_format == "gray" else 3
+        return self.own_stage or Description(
+            model_color=d.source_format,
+            source_format=d.source_format,
+            model_layout=d.source_layout,
+            source_layout=d.source_layout,
+            model_dtype=d.source_dtype,
+            source_dtype=d.source_dtype,
+            mean=(0.0,) * count,
+            std=(1.0,) * count,
+        )
+
+    def scene(self, resizes: Sequence[Node] = ()) -> Scene:
+        return Scene(self.description, self.stage, self.fitting.fit or "stretch", resizes)
+
+    def frame(self, picture: Picture, twists: Sequence[Twist], twin: Twin = FLOAT) -> Array:
+        d, picture = self.description, self._fit(picture, next((twist.fit for twist in twists if twist.fit), None))
+        for twist in twists:
+            picture = twist.picture(picture) if twist.picture else picture
+            d = twist.encoding(d) if twist.encoding else d
+        frame = frame_of(picture[None], d)
+        if twin.skips_chroma and d.source_format in ("nv12", "nv21", "i420"):
+            blocks = picture[::2, ::2].repeat(2, axis=0).repeat(2, axis=1)
+            frame[:, len(picture) :] = frame_of(blocks[None], d)[:, len(picture) :]
+        for twist in twists:
+            frame = twist.frame(frame, self.description) if twist.frame else frame
+        return np.ascontiguousarray(frame)
+
+    def _fit(self, picture: Picture, fit: str | None) -> Picture:
+        """Kept, since fitting a picture takes as long as running a small model."""
+        if (key := (id(picture), fit)) not in self._fitted:
+            fitting = replace(self.fitting, fit=fit, anchor=None) if fit else self.fitting
+            self._fitted[key] = fitted_picture(picture, self.description, fitting)
+        return self._fitted[key]
+
+    def graph_input(self, picture: Picture, twists: Sequence[Twist], twin: Twin = FLOAT) -> Array:
+        frame, wrong = self.frame(picture, twists, twin), self.stage
+        edits = [twist.stage for twist in twists if twist.stage]
+        if not self.own_stage and not edits:
+            return frame
+        takes_floats = wrong.model_dtype.startswith("float")
+        if edits and not (takes_floats and (self.own_stage or self.description.source_format in MODEL_COLORS)):
+            raise Refusal("the graph's input cannot carry such values")
+        for edit in edits:
+            wrong = edit(wrong)
+        values, saturates = model_input(frame, wrong), any(twist.saturates for twist in twists)
+        if not takes_floats or not (saturates or twin.weights):
+            return values
+        return _in_8_bits(values, self.stage if saturates else wrong)
+
+
+def _in_8_bits(values: Array, calibrated: Description) -> Array:
+    ends = (np.array([[0.0], [255.0]]) / calibrated.divisor - calibrated.mean) / calibrated.std
+    low, high = min(float(ends.min()), 0), max(float(ends.max()), 0)
+    step = (high - low) / 255
+    return np.asarray(np.rint(values.clip(low, high) / step) * step, values.dtype)
