@@ -1,6 +1,6 @@
 """One vocabulary for flags, recipe keys and keyword arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,6 +13,8 @@ from prepfold.preprocess.resolve import PRESETS
 
 RECIPE_FORMAT = 1
 
+Progress = Callable[[Sequence[Any]], Iterable[Any]]
+"""Wraps the steps of long work, as `tqdm` does."""
 Numbers = float | str | Sequence[float]
 
 

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, Phase, settings
 
 from prepfold.cli import main
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 # Shrinking a failure takes minutes, and the examples are small as drawn.
 settings.register_profile(
     "seeded",

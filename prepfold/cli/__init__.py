@@ -1,6 +1,7 @@
 """The command line: a thin shell over the package's functions."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -39,6 +40,8 @@ def main() -> None:
 
     Exit codes: 0 fine; 1 findings or a failed verification; 2 bad usage or input.
     """
+    # onnxruntime's builds report to Microsoft by default, and keep a database for that in the home folder.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def _finish(
@@ -64,7 +67,7 @@ def _finish(
 @flags.json
 def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
-    result = prepfold.convert(model, output, **flags.given(options))
+    result = prepfold.convert(model, output, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)
     passed = not (strict or options["fail_on"]) or all(each.passed for each in result.targets)
@@ -87,7 +90,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
-    result = prepfold.audit(model, **flags.given(options))
+    result = prepfold.audit(model, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)
     then = []
@@ -118,7 +121,7 @@ def targets(target: str | None, as_json: bool) -> None:
 @flags.json
 def verify(original: str, converted: str, as_json: bool, **options: Any) -> None:
     """Compare two models, feeding each what it expects."""
-    result = prepfold.verify(original, converted, **flags.given(options))
+    result = prepfold.verify(original, converted, progress=with_progress, **flags.given(options))
     _finish(result, terminal.show_check, as_json, result.passed)
 
 

@@ -8,7 +8,7 @@ from prepfold.files import PathLike
 from prepfold.graph import Graph
 from prepfold.options import Request
 from prepfold.results import Assessment, Compilation, Finding
-from prepfold.targets.findings import finding, passes, with_accepted
+from prepfold.targets.findings import Judged, finding, passes, with_accepted
 from prepfold.targets.partitions import partition
 from prepfold.targets.target import Target
 from prepfold.vendors.rknn.compiler import TIME_LIMIT, compile_graphs
@@ -16,14 +16,14 @@ from prepfold.verdicts import Source, Verdict
 
 
 def assess(
-    target: Target,
     request: Request,
-    before: Graph,
-    after: Graph,
+    before: Judged,
+    after: Judged,
     findings: list[Finding],
     compilation: Compilation | None,
 ) -> tuple[Assessment, tuple[Finding, ...]]:
     """Returns the findings too, with the compiler's own added and the accepted ones marked."""
+    target = after.target
     marked = with_accepted(
         [*findings, *(_surprises(target, compilation, findings) if compilation else ())], request.accept
     )
@@ -32,8 +32,8 @@ def assess(
         title=target.title,
         precision=target.precision,
         passed=passes(marked, request.fail_on),
-        before=partition(before, target),
-        after=partition(after, target),
+        before=partition(before),
+        after=partition(after),
         compiler=compilation,
     )
     return assessment, marked

@@ -12,10 +12,10 @@ from prepfold.commands.vendor_file import check_file
 from prepfold.errors import InputError
 from prepfold.files import PathLike
 from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.options import Options, read_options
+from prepfold.options import Options, Progress, read_options
 from prepfold.passes.pipeline import LAST_PREPARATION, final, run_passes
 from prepfold.results import Audit, Finding
-from prepfold.targets.findings import find
+from prepfold.targets.findings import Judged
 
 ATC_DYNAMIC = ("batch", "image-size", "dims", "range")
 
@@ -29,6 +29,7 @@ def audit(
     atc_dynamic: str | None = None,
     rknn_python: PathLike | None = None,
     rknn_timeout: float | None = None,
+    progress: Progress = iter,
     **options: Unpack[Options],
 ) -> Audit:
     """List what each `target` objects to in a model, and whether `convert` with the same options cures it.
@@ -49,13 +50,14 @@ def audit(
     findings: list[Finding] = []
     for job in jobs:
         # A finding is fixable if it is gone after the very passes that `convert` runs.
-        outcomes = run_passes(graph, job)
-        before, after = outcomes[LAST_PREPARATION].graph, final(outcomes)
-        left = {_identity(each) for each in find(after, job.target)}
-        found = [replace(each, fixable=_identity(each) not in left) for each in find(before, job.target)]
-        found += check_file(before, request, job.target, atc_dynamic) if request.from_file else []
-        compilation = ask_compiler(before, job.target, rknn_python, rknn_timeout)
-        assessment, marked = assess(job.target, job.request, before, after, found, compilation)
+        outcomes = run_passes(graph, job, progress=progress)
+        prepared = outcomes[LAST_PREPARATION].graph
+        before, after = Judged(prepared, job.target), Judged(final(outcomes), job.target)
+        left = {_identity(each) for each in after.findings()}
+        found = [replace(each, fixable=_identity(each) not in left) for each in before.findings()]
+        found += check_file(prepared, request, job.target, atc_dynamic) if request.from_file else []
+        compilation = ask_compiler(prepared, job.target, rknn_python, rknn_timeout)
+        assessment, marked = assess(job.request, before, after, found, compilation)
         assessments.append(assessment)
         findings += marked
     return Audit(passed=all(each.passed for each in assessments), findings=tuple(findings), targets=tuple(assessments))

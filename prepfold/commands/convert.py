@@ -16,13 +16,13 @@ from prepfold.files import PathLike, refuse_overwriting, write_files
 from prepfold.graph import Graph
 from prepfold.graph.storage import ModelLike, load_graph, model_files
 from prepfold.images import picture_files
-from prepfold.options import Options, read_options
+from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job, Outcome
 from prepfold.passes.pipeline import LAST_PREPARATION, WHOLE_PASS, final, run_passes
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.results import BoxMapping, Check, Conversion, PassReport, Settings
-from prepfold.targets.findings import find
+from prepfold.targets.findings import Judged
 from prepfold.vendors.registry import VENDORS
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import Probes
@@ -38,12 +38,14 @@ def convert(
     images: Sequence[PathLike] = (),
     rknn_python: PathLike | None = None,
     rknn_timeout: float | None = None,
+    progress: Progress = iter,
     **options: Unpack[Options],
 ) -> Conversion:
     """Run the passes, verifying each, and write the result to `output` if one is named.
 
     `images` are pictures, or folders of them, to verify on besides the built-in probes.
     `rknn_python` is an interpreter with rknn-toolkit2, whose compiler is then asked about the result.
+    `progress` wraps the list of passes, and then that of the probes.
     Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully.
     """
     request = read_options(options)
@@ -52,11 +54,14 @@ def convert(
         refuse_overwriting(output, model)
     job = make_job(original, request)
     check_compiler([job.target], rknn_python)
-    probes = Probes({**Record.of(original.metadata).inputs, **job.record.inputs}, picture_files(images))
+    probes = Probes(
+        {**Record.of(original.metadata).inputs, **job.record.inputs}, picture_files(images), progress=progress
+    )
     outcomes, checks = _run_verified(original, job, probes)
-    prepared, graph = outcomes[LAST_PREPARATION].graph, final(outcomes)
+    graph = final(outcomes)
+    before, after = Judged(outcomes[LAST_PREPARATION].graph, job.target), Judged(graph, job.target)
     compilation = ask_compiler(graph, job.target, rknn_python, rknn_timeout)
-    assessment, findings = assess(job.target, request, prepared, graph, list(find(graph, job.target)), compilation)
+    assessment, findings = assess(request, before, after, after.findings(), compilation)
     settings = _settings(graph, job, output)
     unused_file = [f"{request.from_file} holds no preprocessing"] if request.from_file and not job.record.inputs else []
     conversion = Conversion(
@@ -107,7 +112,7 @@ def _run_verified(original: Graph, job: Job, probes: Probes) -> tuple[dict[str, 
     """Passes are cheap and inference is not: run them all, check them all, and start over without a failed rewrite."""
     undone: defaultdict[str, dict[str, str]] = defaultdict(dict)
     while True:
-        outcomes = run_passes(original, job, undone)
+        outcomes = run_passes(original, job, undone, probes.progress)
         checks = dict(_checks(original, outcomes, probes))
         name, check = next(((name, check) for name, check in checks.items() if not check.passed), ("", None))
         if check is None:

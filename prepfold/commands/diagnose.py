@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ from prepfold.files import PathLike
 from prepfold.graph import Array, Graph
 from prepfold.graph.runtime import RunError
 from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.options import Options, read_options
+from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
 from prepfold.resize.reading import RESIZE_OPS
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 BoardOutput = PathLike | Array
-Progress = Callable[[Sequence[Any]], Iterable[Any]]
 
 
 def diagnose(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ from prepfold.files import PathLike, refuse_overwriting, write_files
 from prepfold.graph import Array
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.images import picture_files
-from prepfold.options import Options, read_options
+from prepfold.options import Options, Progress, read_options
 from prepfold.preprocess.reference import in_layout, model_pixels
 from prepfold.results import Packed
 from prepfold.targets.files import Chip
@@ -26,8 +26,6 @@ from prepfold.vendors.rknn.native import Attributes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-Progress = Callable[[Sequence[Path]], Iterable[Path]]
 
 
 def pack(

@@ -12,7 +12,7 @@ from prepfold.files import PathLike
 from prepfold.graph import is_static
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.images import picture_files
-from prepfold.options import Options, read_options
+from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
 from prepfold.preprocess.description import chroma_input
@@ -31,6 +31,7 @@ def verify(
     *,
     images: Sequence[PathLike] = (),
     outputs_only: bool = False,
+    progress: Progress = iter,
     **options: Unpack[Options],
 ) -> Check:
     """Compare two models, feeding each what it expects.
@@ -60,7 +61,7 @@ def verify(
         if not is_static(candidate.shape(name))
     }
     candidate = pin_shapes(candidate, Job(shapes=pinned)).graph
-    probes = Probes(record.inputs, picture_files(images))
+    probes = Probes(record.inputs, picture_files(images), progress=progress)
     [check] = compare(reference, [candidate], probes, inner=not outputs_only)
     if check.passed or outputs_only:
         return check

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 from prepfold.diagnosis.fit import Evidence, Fit, Outputs, fit
 from prepfold.diagnosis.twins import FLOAT, SCOPES, Twin
 from prepfold.diagnosis.twists import Twist
 from prepfold.errors import Refusal
+from prepfold.options import Progress
 
 Made = tuple[tuple[str, Twist], ...]
 """Mistakes by id, each with the way in which it is made."""
@@ -38,7 +38,7 @@ class Explanation:
 class Search:
     evidence: Sequence[Evidence]
     replay: Callable[[Sequence[Twist], Twin], Outputs]
-    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter
+    progress: Progress = iter
     noisy: bool = True
     """Whether the evidence may hold a quantized model's noise."""
 

@@ -20,7 +20,7 @@ END = np.iinfo(np.int32).max
 """The end of a Slice that runs to the end of its axis."""
 
 
-class _Overlay(ChainMap[str, Any]):
+class Overlay(ChainMap[str, Any]):
     """Two mappings read as one. Planning is mostly look-ups, for which ChainMap's own `get` is slow."""
 
     def __init__(self, own: dict[str, Any], base: Mapping[str, Any]) -> None:
@@ -46,7 +46,7 @@ class Builder:
         self.superseded: list[Node] = []
         self._names: set[str] = set()
         self.graph = replace(
-            graph, constants=_Overlay(self.constants, graph.constants), types=_Overlay(self.types, graph.types)
+            graph, constants=Overlay(self.constants, graph.constants), types=Overlay(self.types, graph.types)
         )
         """Answers for the shapes and values of old and new tensors alike."""
 

@@ -97,6 +97,11 @@ class Block:
     outputs: tuple[str, ...]
     name: str = "graph"
 
+    @cached_property
+    def wiring(self) -> Wiring:
+        """Kept here, because every draft makes a new Graph around the same body."""
+        return Wiring(self)
+
     def walk(self) -> Iterator[Node]:
         for node in self.nodes:
             for block in node.blocks.values():
@@ -137,6 +142,21 @@ class Block:
         return replace(self, nodes=tuple(reversed(kept)))
 
 
+class Wiring:
+    """Who makes and who reads each tensor of a block, at any depth."""
+
+    def __init__(self, block: Block) -> None:
+        self.nodes = tuple(block.walk())
+        self.positions = {node: position for position, node in enumerate(self.nodes)}
+        self.producers = {name: node for node in self.nodes for name in node.outputs if name}
+        self.consumers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(node.inputs):
+                self.consumers[name].append(node)
+        self.inner_blocks = [inner for node in self.nodes for inner in node.blocks.values()]
+        self.results = {name for each in (block, *self.inner_blocks) for name in each.outputs}
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     body: Block
@@ -158,36 +178,36 @@ class Graph:
     def outputs(self) -> tuple[str, ...]:
         return self.body.outputs
 
-    @cached_property
+    @property
     def nodes(self) -> tuple[Node, ...]:
         """All nodes in execution order, those of subgraphs included."""
-        return tuple(self.body.walk())
+        return self.body.wiring.nodes
 
     @cached_property
     def opsets(self) -> dict[str, int]:
         return {entry.domain: entry.version for entry in self.header.opset_import}
 
+    @cached_property
+    def declared(self) -> dict[str, onnx.ValueInfoProto]:
+        """The inputs and outputs as the file lists them."""
+        return {info.name: info for info in (*self.header.graph.output, *self.header.graph.input)}
+
     @property
     def opset(self) -> int:
         return self.opsets[""]
 
-    @cached_property
-    def producers(self) -> dict[str, Node]:
-        return {name: node for node in self.nodes for name in node.outputs if name}
+    @property
+    def producers(self) -> Mapping[str, Node]:
+        return self.body.wiring.producers
 
-    @cached_property
+    @property
     def consumers(self) -> Mapping[str, list[Node]]:
-        found = defaultdict(list)
-        for node in self.nodes:
-            for name in dict.fromkeys(node.inputs):
-                found[name].append(node)
-        return found
+        return self.body.wiring.consumers
 
-    @cached_property
-    def results(self) -> set[str]:
+    @property
+    def results(self) -> AbstractSet[str]:
         """The outputs of the model and of its subgraphs."""
-        blocks = [self.body, *(block for node in self.nodes for block in node.blocks.values())]
-        return {name for block in blocks for name in block.outputs}
+        return self.body.wiring.results
 
     def has_name(self, name: str) -> bool:
         return name in self.types or name in self.constants or name in self.producers

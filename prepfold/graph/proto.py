@@ -109,8 +109,8 @@ def _block_proto(block: Block, graph: Graph) -> onnx.GraphProto:
 
 
 def _value_info(name: str, graph: Graph) -> onnx.ValueInfoProto:
-    declared = (*graph.header.graph.input, *graph.header.graph.output) if name in graph.types else ()
-    info = next((_without(info) for info in declared if info.name == name), onnx.ValueInfoProto(name=name))
+    declared = graph.declared.get(name) if name in graph.types else None
+    info = onnx.ValueInfoProto(name=name) if declared is None else _without(declared)
     if (known := graph.type(name)) is not None:
         denotation = info.type.denotation
         info.type.CopyFrom(known)

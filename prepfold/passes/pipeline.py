@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph
+from prepfold.options import Progress
 from prepfold.passes import approximate_resize, arithmetic, decompose, focus, merge_pad, prepare, resize, versions
 from prepfold.passes.base import Job, Outcome, Pass
 from prepfold.passes.preprocess import move_preprocessing
@@ -34,10 +35,12 @@ WHOLE_PASS = ""
 """In place of a tensor's name: everything that the pass did is undone."""
 
 
-def run_passes(graph: Graph, job: Job, undone: Mapping[str, Mapping[str, str]] | None = None) -> dict[str, Outcome]:
+def run_passes(
+    graph: Graph, job: Job, undone: Mapping[str, Mapping[str, str]] | None = None, progress: Progress = iter
+) -> dict[str, Outcome]:
     """`undone` says, by pass and tensor, which rewrites to leave out and why."""
     outcomes = {}
-    for name, run in PASSES.items():
+    for name, run in progress(list(PASSES.items())):
         barred = (undone or {}).get(name, {})
         if WHOLE_PASS in barred:
             outcomes[name] = Outcome(graph, skipped=(Skipped(node=graph.body.name, reason=barred[WHOLE_PASS]),))

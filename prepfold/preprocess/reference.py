@@ -20,13 +20,13 @@ def in_layout(frame: Array, held: str, wanted: str) -> Array:
 def model_input(frame: Array, description: Description) -> Array:
     """What the original model must be fed for a frame in the source's format, layout and type."""
     d = description
-    pixels = model_pixels(frame, d)
-    pixels = (pixels / np.float32(d.divisor) - np.array(d.mean, np.float32)) / np.array(d.std, np.float32)
+    planes = np.array(in_layout(model_pixels(frame, d), "nhwc", "nchw"), order="C")  # NumPy is slow along 3 channels.
+    planes /= np.float32(d.divisor)
+    planes -= np.array(d.mean, np.float32)[:, None, None]
+    planes /= np.array(d.std, np.float32)[:, None, None]
     if d.model_dtype == "int8":
-        pixels = pixels - 128
-    if d.model_layout == "nchw":
-        pixels = pixels.transpose(0, 3, 1, 2)
-    return np.ascontiguousarray(pixels, d.model_dtype)
+        planes -= 128
+    return np.ascontiguousarray(in_layout(planes, "nchw", d.model_layout), d.model_dtype)
 
 
 def model_pixels(frame: Array, description: Description) -> Array:
@@ -109,10 +109,10 @@ def _recolored(pixels: Array, source: str, wanted: str) -> Array:
         return pixels
     if source == "gray":
         return pixels.repeat(3, axis=-1)
+    if wanted != "gray":
+        return pixels[..., :3] if source[:3] == wanted else pixels[..., 2::-1]
     red, green, blue = (pixels[..., source.index(channel)] for channel in "rgb")
-    if wanted == "gray":
-        return np.stack([0.299 * red + 0.587 * green + 0.114 * blue], axis=-1)
-    return np.stack([red, green, blue] if wanted == "rgb" else [blue, green, red], axis=-1)
+    return np.stack([0.299 * red + 0.587 * green + 0.114 * blue], axis=-1)
 
 
 def yuv_planes(frame: Array, source_format: str) -> list[Array]:

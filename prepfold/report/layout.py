@@ -13,6 +13,8 @@ Cell = str | tuple[str, str]
 """Text, or text and its style, such as "bold red". Text is never markup: names come from the model."""
 
 _GAP = "  "
+_BAR = 30
+_CLEAR_LINE = "\r\x1b[K"
 _Item = TypeVar("_Item")
 
 
@@ -49,12 +51,17 @@ def section(title: str, rows: Iterable[Sequence[Cell]]) -> None:
 
 
 def with_progress(items: Sequence[_Item]) -> Iterator[_Item]:
-    """A bar on a terminal, and nothing in a pipe."""
+    """A bar on a terminal, which leaves no trace; and nothing in a pipe."""
     if not sys.stderr.isatty():
         yield from items
         return
-    with click.progressbar(items, file=sys.stderr, show_pos=True) as bar:
-        yield from bar
+    try:
+        for done, item in enumerate(items):
+            bar = "#" * (_BAR * done // len(items))
+            click.echo(f"{_CLEAR_LINE}[{bar:-<{_BAR}}] {done}/{len(items)}", nl=False, err=True)
+            yield item
+    finally:
+        click.echo(_CLEAR_LINE, nl=False, err=True)
 
 
 def _parts(cell: Cell) -> tuple[str, str]:

@@ -8,13 +8,24 @@ import ast
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from prepfold.errors import InputError, unknown_name
 from prepfold.targets.traits import TRAITS
+
+Formula = Callable[[Callable[[str], Any]], Any]
+"""Takes what looks up a trait by its name."""
+
+
+def _each_in(values: Any, choices: Any) -> Any:
+    allowed = np.ravel(choices).tolist()
+    return np.array([each in allowed for each in np.ravel(values).tolist()], bool)
+
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -30,8 +41,8 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
-    ast.In: np.isin,
-    ast.NotIn: lambda values, choices: ~np.isin(values, choices),
+    ast.In: _each_in,
+    ast.NotIn: lambda values, choices: ~_each_in(values, choices),
 }
 _SYNTAX = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.And, ast.Or, ast.Compare, ast.Call, ast.Subscript)
 _LEAVES = (ast.Name, ast.Load, ast.Constant, ast.Tuple, ast.List)
@@ -40,9 +51,10 @@ _LEAVES = (ast.Name, ast.Load, ast.Constant, ast.Tuple, ast.List)
 @dataclass(frozen=True)
 class Condition:
     text: str
-    tree: ast.expr
+    formula: Formula = field(compare=False)
 
     @staticmethod
+    @lru_cache(maxsize=1024)
     def parse(text: str) -> "Condition":
         try:
             tree = ast.parse(f"({text})", mode="eval").body
@@ -53,16 +65,16 @@ class Condition:
                 raise InputError(f"The condition {text!r} may use only comparisons, + - * / %, and, or, not.")
             if isinstance(part, ast.Name) and part.id not in TRAITS:
                 raise unknown_name("trait", part.id, TRAITS)
-        return Condition(" ".join(text.split()), tree)
+        return Condition(" ".join(text.split()), _compiled(tree))
 
     def value(self, lookup: Callable[[str], Any]) -> Any:
         try:
-            return _value(self.tree, lookup)
+            return self.formula(lookup)
         except (TypeError, ValueError, LookupError, ArithmeticError) as error:
             raise InputError(f"The target's condition {self.text!r} cannot be worked out: {error}. Fix it.") from error
 
     def holds(self, lookup: Callable[[str], Any]) -> bool:
-        return bool(np.all(self.value(lookup)))
+        return _always(self.value(lookup))
 
 
 def filled_in(reason: str, lookup: Callable[[str], Any]) -> str:
@@ -75,28 +87,34 @@ def filled_in(reason: str, lookup: Callable[[str], Any]) -> str:
     return re.sub(r"\{([^{}]+)\}", text, reason)
 
 
-def _value(tree: ast.expr, lookup: Callable[[str], Any]) -> Any:
-    def of(part: ast.expr) -> Any:
-        return _value(part, lookup)
-
+def _compiled(tree: ast.expr) -> Formula:
+    """A closure, since planning a Resize asks the same conditions thousands of times."""
+    parts = [_compiled(part) for part in ast.iter_child_nodes(tree) if isinstance(part, ast.expr)]
     match tree:
         case ast.Constant(value):
-            return value
+            return lambda lookup: value
         case ast.Name(name):
-            return lookup(name)
-        case ast.Tuple(items) | ast.List(items):
-            return np.array([of(item) for item in items])
-        case ast.Subscript(values, index):
-            return of(values)[of(index)]
-        case ast.Call(function, arguments):
-            return of(function)(*map(of, arguments))
-        case ast.UnaryOp(op, operand):
-            return _OPERATORS[type(op)](of(operand))
-        case ast.BinOp(left, op, right):
-            return _OPERATORS[type(op)](of(left), of(right))
-        case ast.BoolOp(op, parts):
-            return (all if isinstance(op, ast.And) else any)(np.all(of(part)) for part in parts)
-        case ast.Compare(first, ops, rest):
-            sides = [of(first), *map(of, rest)]
-            return all(np.all(_OPERATORS[type(op)](*sides[i : i + 2])) for i, op in enumerate(ops))
+            return lambda lookup: lookup(name)
+        case ast.Tuple() | ast.List():
+            return lambda lookup: np.array([part(lookup) for part in parts])
+        case ast.Subscript():
+            return lambda lookup: parts[0](lookup)[parts[1](lookup)]
+        case ast.Call():
+            return lambda lookup: parts[0](lookup)(*[part(lookup) for part in parts[1:]])
+        case ast.UnaryOp(op=op) | ast.BinOp(op=op):
+            return lambda lookup: _OPERATORS[type(op)](*[part(lookup) for part in parts])
+        case ast.BoolOp(op):
+            join = all if isinstance(op, ast.And) else any
+            return lambda lookup: join(_always(part(lookup)) for part in parts)
+        case ast.Compare(ops=ops):
+            tests = [_OPERATORS[type(op)] for op in ops]
+            return lambda lookup: all(map(_compares, tests, pairwise([part(lookup) for part in parts])))
     raise AssertionError(tree)
+
+
+def _compares(test: Callable[..., Any], sides: tuple[Any, Any]) -> bool:
+    return _always(test(*sides))
+
+
+def _always(truths: Any) -> bool:
+    return all(truths.flat) if isinstance(truths, np.ndarray) else bool(truths)

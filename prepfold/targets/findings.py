@@ -1,8 +1,9 @@
 """Everything that a target objects to in a graph."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from prepfold.graph import Graph, Node
 from prepfold.results import Finding
@@ -10,7 +11,26 @@ from prepfold.targets.target import Target
 from prepfold.verdicts import STATUSES, Verdict
 
 
-def working_nodes(graph: Graph) -> list[Node]:
+@dataclass(frozen=True)
+class Judged:
+    """A graph with the target's word on each of its working nodes."""
+
+    graph: Graph
+    target: Target
+
+    @cached_property
+    def verdicts(self) -> dict[Node, Verdict | None]:
+        return {node: self.target.judge(self.graph, node) for node in _working_nodes(self.graph)}
+
+    def findings(self) -> list[Finding]:
+        graph, target = self.graph, self.target
+        found = [("model", "Model", verdict) for verdict in target.judge_model(graph)]
+        found += [(name, "Input", verdict) for name in graph.inputs for verdict in target.judge_input(graph, name)]
+        found += [(node.label, node.op, verdict) for node, verdict in self.verdicts.items() if verdict]
+        return [finding(target, *each) for each in found if each[2].status != "undocumented"]
+
+
+def _working_nodes(graph: Graph) -> list[Node]:
     """Without those that every converter computes ahead: on constants, or on shapes once they are pinned."""
     ahead: set[str] = set()
     working = []
@@ -21,13 +41,6 @@ def working_nodes(graph: Graph) -> list[Node]:
         else:
             working.append(node)
     return working
-
-
-def find(graph: Graph, target: Target) -> Iterator[Finding]:
-    verdicts = [("model", "Model", verdict) for verdict in target.judge_model(graph)]
-    verdicts += [(name, "Input", verdict) for name in graph.inputs for verdict in target.judge_input(graph, name)]
-    verdicts += [(node.label, node.op, each) for node in working_nodes(graph) if (each := target.judge(graph, node))]
-    return (finding(target, *each) for each in verdicts if each[2].status != "undocumented")
 
 
 def finding(target: Target, node: str, op_type: str, verdict: Verdict) -> Finding:

@@ -2,22 +2,21 @@
 
 from collections import defaultdict
 
-from prepfold.graph import Graph, Node
+from prepfold.graph import Node
 from prepfold.graph.cost import elements
 from prepfold.results import Partition, Partitioning
 from prepfold.targets.files import ELEMENT_BYTES
-from prepfold.targets.findings import working_nodes
-from prepfold.targets.target import Target
+from prepfold.targets.findings import Judged
 
 
-def partition(graph: Graph, target: Target) -> Partitioning:
+def partition(judged: Judged) -> Partitioning:
     """The fewest alternating stages that respect the order of the nodes. A node in doubt counts as on the NPU."""
+    graph = judged.graph
     devices: dict[Node, str] = {}
     stages: dict[Node, int] = {}
     crossing: set[str] = set()
     members: dict[tuple[int, str], list[Node]] = defaultdict(list)
-    for node in working_nodes(graph):
-        verdict = target.judge(graph, node)
+    for node, verdict in judged.verdicts.items():
         devices[node] = verdict.status if verdict and verdict.status in ("cpu", "unsupported") else "npu"
         sources = {name: maker for name in node.reads if (maker := graph.producers.get(name)) in stages and maker}
         crossing.update(name for name, maker in sources.items() if devices[maker] != devices[node])
@@ -29,5 +28,5 @@ def partition(graph: Graph, target: Target) -> Partitioning:
             for (_, device), nodes in sorted(members.items())
         ),
         crossings=len(crossing),
-        crossing_bytes=sum(elements(graph, name) for name in crossing) * ELEMENT_BYTES[target.precision],
+        crossing_bytes=sum(elements(graph, name) for name in crossing) * ELEMENT_BYTES[judged.target.precision],
     )

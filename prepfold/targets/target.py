@@ -1,9 +1,10 @@
 """One chip at one precision."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
@@ -26,8 +27,7 @@ class Rule:
     when: Condition | None = None
     unless: Condition | None = None
 
-    def apply(self, traits: Traits) -> Verdict | None:
-        lookup = partial(getattr, traits)
+    def apply(self, lookup: Callable[[str], Any]) -> Verdict | None:
         if self.verdict.status == "ok":
             return None
         try:
@@ -77,8 +77,8 @@ class Target(Chip):
         return self._objections(graph, Node("Input", (name,), (name,)))
 
     def _objections(self, graph: Graph, node: Node) -> list[Verdict]:
-        traits = Traits(graph, node, self.precision, self.lanes)
-        verdicts = (rule.apply(traits) for rule in self._rules_by_op.get(node.kind, ()))
+        lookup = partial(getattr, Traits(graph, node, self.precision, self.lanes))
+        verdicts = (rule.apply(lookup) for rule in self._rules_by_op.get(node.kind, ()))
         return list(filter(None, verdicts))
 
     def price(self, graph: Graph, nodes: Iterable[Node]) -> Price:

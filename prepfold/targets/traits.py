@@ -5,6 +5,7 @@ A trait that cannot be known raises a Refusal, which makes the rule's verdict `u
 
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -116,14 +117,15 @@ class Traits:
         name = self._node.output
         return name in self._graph.outputs and not self._graph.consumers[name]
 
-    @property
+    @cached_property
     def broadcast(self) -> str:
         """How the smaller of two operands is stretched: `none`, `scalar`, `channels` or `other`."""
-        rank = max(self.input_rank(0), self.input_rank(1))
-        small, large = sorted((np.r_[[1] * rank, self.input_shape(i)][-rank or None :] for i in (0, 1)), key=np.prod)
-        if np.array_equal(small, large):
+        operands = [self.input_shape(position).tolist() for position in (0, 1)]
+        rank = max(map(len, operands))
+        small, large = sorted(([1] * (rank - len(each)) + each for each in operands), key=prod)
+        if small == large:
             return "none"
-        return "scalar" if small.prod() == 1 else "channels" if not any(small[2:] - 1) and rank > 1 else "other"
+        return "scalar" if prod(small) == 1 else "channels" if prod(small[2:]) == 1 and rank > 1 else "other"
 
     def feeds(self, *ops: str) -> bool:
         return any(node.kind in ops for node in self._graph.consumers[self._node.output])

@@ -1,19 +1,18 @@
 """Running several versions of a model against one run of the original."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from prepfold.graph import Array, Graph
-from prepfold.graph.runtime import RunError, Session
+from prepfold.graph.runtime import RunError
 from prepfold.results import Check
 from prepfold.verification.joints import hold_decisions, joints, region
 from prepfold.verification.probes import USUAL_SIZES, Probe, Probes, Size
+from prepfold.verification.runner import Runner, Tensors, runners
 from prepfold.verification.tally import FLOAT16_TOLERANCE, FLOAT32_TOLERANCE, Tally
-
-Tensors = dict[str, Any]
 
 JITTER = 1e-6
 """A few float32 steps: about what adding the same numbers in another order does."""
@@ -54,14 +53,12 @@ class _Trial:
         self.pairs = list(dict.fromkeys([*self.held.values(), *((n, n) for n in (*shared, *reference.outputs))]))
         tolerance = None if approximate else _tolerance(reference, candidate)
         self.tally = Tally(tolerance, reference.outputs, tuple(candidate.producers))
-        self.session: Session | None = None
 
-    def run(self, probe: Probe, feeds: Tensors, expected: Tensors) -> None:
+    def run(self, runner: Runner, probe: Probe, feeds: Tensors, expected: Tensors) -> None:
         if self.tally.problem:
             return
         try:
-            self.session = self.session or Session(self.graph.exposing(ours for _, ours in self.pairs))
-            actual = self.session.run(feeds | {name: expected[theirs] for name, (theirs, _) in self.held.items()})
+            actual = runner.run(feeds | {name: expected[theirs] for name, (theirs, _) in self.held.items()})
         except RunError as error:
             self.tally.fail(f"onnxruntime cannot run the result: {error}")
             return
@@ -75,7 +72,7 @@ class _Trial:
             trial = _Trial(old, new, inner=False)
             trial.tally = self.tally
             try:
-                _run(old, [trial], replace(probes, images=()))
+                _run(old, [trial], replace(probes, images=(), progress=iter))
             except RunError as error:
                 self.tally.unverified.append(f"{joint} ({error})")
 
@@ -83,9 +80,8 @@ class _Trial:
 class _Original:
     """The reference, which yields its results one probe at a time so that few tensors are alive at once."""
 
-    def __init__(self, graph: Graph, watched: Iterable[str], probes: Probes, pinned: Graph) -> None:
-        self.graph, self.probes, self.pinned = graph, probes, pinned
-        self.session = Session(graph.exposing(watched))
+    def __init__(self, runner: Runner, probes: Probes, pinned: Graph) -> None:
+        self.runner, self.graph, self.probes, self.pinned = runner, runner.graph, probes, pinned
 
     def results(self) -> Iterator[tuple[Probe, Tensors, Tensors]]:
         for size in USUAL_SIZES:
@@ -96,16 +92,17 @@ class _Original:
                     raise
 
     def _results_at(self, size: Size) -> Iterator[tuple[Probe, Tensors, Tensors]]:
-        for probe in self.probes.series(self.pinned, size):
+        for probe in self.probes.progress(list(self.probes.series(self.pinned, size))):
             frames = self.probes.frames(probe, self.pinned)
             try:
-                expected = self.session.run(self.probes.feeds(frames, self.graph))
+                expected = dict(self.runner.run(self.probes.feeds(frames, self.graph)))
             except RunError:
                 if probe.optional:
                     continue
                 raise
             if not probe.optional or all(map(_is_finite, expected.values())):
                 yield probe, frames, expected
+            expected.clear()
 
     def own_noise(self) -> dict[str, float]:
         """How far each tensor moves when the inputs are disturbed by no more than rounding."""
@@ -118,7 +115,7 @@ class _Original:
 
         for probe, frames, expected in self.results():
             feeds = self.probes.feeds(frames, self.graph)
-            for name, moved in self.session.run({name: disturbed(each) for name, each in feeds.items()}).items():
+            for name, moved in self.runner.session.run({name: disturbed(each) for name, each in feeds.items()}).items():
                 if getattr(moved, "dtype", None) == np.float32:
                     tally.add(name, probe, expected[name], moved)
         return {name: error for name, (error, _) in tally.errors.items()}
@@ -126,10 +123,13 @@ class _Original:
 
 def _run(reference: Graph, trials: Sequence[_Trial], probes: Probes) -> None:
     watched = (theirs for trial in trials for theirs, _ in trial.pairs)
-    original = _Original(reference, watched, probes, pinned=trials[-1].candidate)
+    own, *others = runners([(reference, watched), *((t.graph, [ours for _, ours in t.pairs]) for t in trials)])
+    original = _Original(own, probes, pinned=trials[-1].candidate)
     for probe, frames, expected in original.results():
-        for trial in trials:
-            trial.run(probe, probes.feeds(frames, trial.candidate), expected)
+        for trial, runner, following in zip(trials, others, [*others[1:], None], strict=True):
+            trial.run(runner, probe, probes.feeds(frames, trial.candidate), expected)
+            if following is not runner:
+                runner.forget()
     if doubtful := [trial for trial in trials if trial.inner and trial.tally.off() and not trial.tally.problem]:
         noise = original.own_noise()
         for trial in doubtful:

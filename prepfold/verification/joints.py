@@ -1,11 +1,13 @@
 """Where two versions of a model must be compared, found from the graphs alone: no pass is asked."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from prepfold.graph import Block, Graph, Node
+from prepfold.graph.build import Overlay
 
 _DECISIONS = {
     *("ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "NonZero"),
@@ -22,6 +24,19 @@ def joints(reference: Graph, candidate: Graph) -> list[str]:
         for name in node.outputs
         if name in reference.producers and not _same(reference, reference.producers[name], candidate, node)
     ]
+
+
+def computes_alike(first: Graph, second: Graph) -> bool:
+    """Whether onnxruntime would be given the same nodes, weights and types for both."""
+
+    def outline(graph: Graph) -> list[object]:
+        blocks = [graph.body, *graph.body.wiring.inner_blocks]
+        ends = [(name, graph.type(name)) for block in blocks for name in (*block.inputs, "", *block.outputs)]
+        nodes = [(node.outputs, graph.opsets.get(node.domain)) for node in graph.nodes]
+        return [nodes, ends, graph.header.functions]
+
+    pairs = zip(first.nodes, second.nodes, strict=True)
+    return outline(first) == outline(second) and all(_same(first, ours, second, theirs) for ours, theirs in pairs)
 
 
 def _same(graph: Graph, node: Node, other_graph: Graph, other: Node) -> bool:
@@ -80,28 +95,37 @@ def _decides(graph: Graph, node: Node) -> bool:
 
 def region(reference: Graph, candidate: Graph, joint: str) -> tuple[Graph, Graph]:
     """The two ways of computing one joint, as small models that start at tensors which both sides have."""
-    frontier = {name for name in candidate.producers if name in reference.producers and candidate.is_float(name)}
-    frontier.discard(joint)
+    inside = {joint}
+
+    def is_frontier(name: str) -> bool:
+        shared = name in reference.producers and name in candidate.producers
+        return shared and name not in inside and candidate.is_float(name)
+
     while True:
-        (old, old_inputs), (new, new_inputs) = (_upstream(each, joint, frontier) for each in (reference, candidate))
+        (old, old_inputs), (new, new_inputs) = (_upstream(each, joint, is_frontier) for each in (reference, candidate))
         # A tensor that only one side reads may follow from another input, so it cannot be fed freely.
-        lopsided = frontier & (set(old_inputs) ^ set(new_inputs))
+        lopsided = list(filter(is_frontier, set(old_inputs) ^ set(new_inputs)))
         if not lopsided:
             break
-        frontier.remove(next(name for name in reversed(reference.producers) if name in lopsided))
+        inside.add(max(lopsided, key=lambda name: (reference.body.wiring.positions[reference.producers[name]], name)))
     inputs = tuple(dict.fromkeys((*old_inputs, *new_inputs)))
     own_types = {name: reference.types[name] for name in reference.inputs if name in reference.types}
-    return (
-        replace(reference, types={**candidate.types, **own_types}).with_body(Block(tuple(old), inputs, (joint,))),
-        candidate.with_body(Block(tuple(new), inputs, (joint,))),
-    )
+    retyped = replace(reference, types=Overlay(own_types, candidate.types))
+    return _part(retyped, Block(tuple(old), inputs, (joint,))), _part(candidate, Block(tuple(new), inputs, (joint,)))
 
 
-def _upstream(graph: Graph, joint: str, frontier: set[str]) -> tuple[list[Node], list[str]]:
-    needed, nodes = {joint: None}, []
-    for node in reversed(graph.nodes):
-        if any(name in needed and name not in frontier for name in node.outputs):
-            nodes.append(node)
-            needed.update(dict.fromkeys(node.inputs))
-    made = {name for node in nodes for name in node.outputs}
-    return nodes[::-1], [name for name in needed if name and name not in made and name not in graph.constants]
+def _part(graph: Graph, body: Block) -> Graph:
+    used = (name for node in body.nodes for name in node.reads if name in graph.constants)
+    return replace(graph, body=body, constants={name: graph.constants[name] for name in used})
+
+
+def _upstream(graph: Graph, joint: str, is_frontier: Callable[[str], bool]) -> tuple[list[Node], list[str]]:
+    found, waiting = set(), [joint]
+    while waiting:
+        node = graph.producers.get(name := waiting.pop())
+        if node and node not in found and not is_frontier(name):
+            found.add(node)
+            waiting += node.inputs
+    nodes = sorted(found, key=graph.body.wiring.positions.__getitem__)
+    made, read = {name for node in nodes for name in node.outputs}, (name for node in nodes for name in node.inputs)
+    return nodes, [name for name in dict.fromkeys(read) if name and name not in made and name not in graph.constants]

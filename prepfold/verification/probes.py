@@ -10,6 +10,7 @@ from prepfold.graph import Array, Graph, Shape
 from prepfold.graph.ir import UNNAMED
 from prepfold.graph.runtime import RunError
 from prepfold.images import Picture, read_picture, stretched
+from prepfold.options import Progress
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import as_graph_inputs, frame_of, model_input
@@ -49,6 +50,7 @@ class Probes:
     images: Sequence[Path] = ()
     stage: Callable[[Array, Description], Array] = model_input
     """Stands in for a vendor's input stage."""
+    progress: Progress = iter
 
     def series(self, graph: Graph, size: Size) -> Iterator[Probe]:
         yield Probe("noise", _noise, size, 0)

@@ -1,6 +1,7 @@
 """Keeping score of the differences between two models, probe after probe."""
 
 import sys
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +28,7 @@ class Tally:
     errors: dict[str, tuple[float, str]] = field(default_factory=dict)
     """Each tensor's largest error, and the probe that caused it."""
     peaks: dict[str, float] = field(default_factory=dict)
-    first_values: dict[str, Array] = field(default_factory=dict)
+    first_sums: dict[str, int] = field(default_factory=dict)
     responded: bool = False
     cosine: float = 1.0
     probes: dict[str, None] = field(default_factory=dict)
@@ -63,7 +64,8 @@ class Tally:
         error = difference / scale if scale else float(difference != 0)
         self.record(name, probe, error if np.isfinite(error) else np.inf)
         if not self.responded:
-            self.responded = not np.array_equal(self.first_values.setdefault(name, expected), expected)
+            checksum = zlib.crc32(np.ascontiguousarray(expected + 0.0).data)  # Adding 0 turns -0 into 0.
+            self.responded = self.first_sums.setdefault(name, checksum) != checksum
         if name in self.outputs and np.isfinite(error) and (norm := _length(expected) * _length(actual)):
             self.cosine = min(self.cosine, _dot(expected, actual) / norm)
 
@@ -94,7 +96,7 @@ class Tally:
         """The result. It blames the earliest tensor that is off, since later ones only inherit the error."""
         off = self.off()
         worst = max(self.errors, key=self.errors.__getitem__, default=None)
-        blamed = min(off, key=(*self.order, *off).index) if off else worst
+        blamed = next(filter(set(off).__contains__, (*self.order, *off)), worst)
         if off and blamed:
             error, probe = self.errors[blamed]
             how = f"is off by {error:.1e} of its largest value" if np.isfinite(error) else "is NaN or infinite"

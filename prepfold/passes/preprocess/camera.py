@@ -7,7 +7,7 @@ import onnx
 
 from prepfold.errors import InputError, Refusal
 from prepfold.graph.ir import tensor_type
-from prepfold.passes.preprocess.pending import IN_ORDER, Front, Pending, uniform
+from prepfold.passes.preprocess.pending import IN_ORDER, Front, Pending
 from prepfold.preprocess.affine import Affine, Floats, normalization, source_map
 from prepfold.preprocess.description import Description, Geometry, chroma_input
 from prepfold.resize.lowerings import LOWERINGS
@@ -87,10 +87,6 @@ def _fitted(b: Front, p: Pending, geometry: Geometry, pad_pixel: Floats) -> Pend
     p = replace(p, raw=b.slice(x, kept) if kept else x, order=IN_ORDER)
     if max(geometry.margins) <= 0:
         return p
-    from_padding = p.mapped(p.affine.scaled(1, -pad_pixel))
-    level = uniform(from_padding.affine.preimage(0.0))
-    if level is None:
-        from_padding, level = b.centred(from_padding, 0.0), 0.0
     pads = [max(amount, 0) for amount in (0, 0, top, left, 0, 0, bottom, right)]
-    padded = b.op("Pad", from_padding.raw, pads=pads, mode="constant", value=level)
-    return replace(from_padding, raw=padded, affine=from_padding.affine.scaled(1, pad_pixel))
+    padded = b.padded(p.mapped(p.affine.scaled(1, -pad_pixel)), pads, 0.0)
+    return padded.mapped(padded.affine.scaled(1, pad_pixel))

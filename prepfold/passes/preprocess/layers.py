@@ -89,11 +89,10 @@ def _conv(b: Front, conv: Node, p: Pending, border: str) -> Folded:
     if border == "add":
         p = b.centred(p, 0.0)
     elif border == "pad":
-        if (level := uniform(p.affine.preimage(0.0))) is None:
+        if uniform(p.affine.preimage(0.0)) is None:
             raise Refusal("Pad has one value for all channels")
         top, left, bottom, right = window_pads(b.graph, conv, old.shape[2:])
-        padded = b.op("Pad", p.raw, pads=[0, 0, top, left, 0, 0, bottom, right], mode="constant", value=level)
-        p, attrs = replace(p, raw=padded), {"pads": [0] * 4, "auto_pad": None}
+        p, attrs = b.padded(p, [0, 0, top, left, 0, 0, bottom, right], 0.0), {"pads": [0] * 4, "auto_pad": None}
     groups = conv.attrs.get("group", 1)
     weights, new_groups, shift = folded_weights(old, groups, p.affine)
     bias = shift.sum(axis=(1, 2)) + (b.constant(conv.inputs[2]) if conv.input(2) else 0)

@@ -97,6 +97,13 @@ class Front(Builder):
         raw = self.once((p.raw, pixel.tobytes()), lambda: self.op("Add", p.raw, self.per_channel(p, -pixel)))
         return replace(p, raw=raw, affine=Affine(p.affine.matrix, np.full(p.affine.outputs, value)))
 
+    def padded(self, p: Pending, pads: list[int], value: float) -> Pending:
+        """With a border that stands for `value`. A Pad has one level for all channels, so that may take an Add."""
+        level = uniform(p.affine.preimage(value))
+        if level is None:
+            p, level = self.centred(p, value), 0.0
+        return replace(p, raw=self.op("Pad", p.raw, pads=pads, mode="constant", value=level))
+
     def explicit(self, p: Pending) -> str:
         """The tensor itself, from the fewest nodes."""
         return self.cast(self._mapped(self.laid_out(p)), p.dtype)

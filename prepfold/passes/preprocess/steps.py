@@ -9,7 +9,7 @@ from prepfold.errors import Refusal
 from prepfold.graph import Node
 from prepfold.graph.parameters import pad_amounts, parameters
 from prepfold.graph.patterns import ARITHMETIC
-from prepfold.passes.preprocess.pending import IN_ORDER, Front, Pending, uniform
+from prepfold.passes.preprocess.pending import IN_ORDER, Front, Pending
 from prepfold.preprocess.affine import Affine
 
 Step = Callable[[Front, Node], list[Pending]]
@@ -123,11 +123,7 @@ def _pad(b: Front, node: Node) -> list[Pending]:
         raise Refusal("it adds channels")
     if given.get("mode", "constant") != "constant":
         return [replace(p, raw=b.copy(node, p.raw))]
-    value = given.get("value", 0.0)
-    level = uniform(p.affine.preimage(value))
-    if level is None:
-        p, level = b.centred(p, value), 0.0
-    return [replace(p, raw=b.op("Pad", p.raw, pads=before + after, mode="constant", value=level))]
+    return [b.padded(p, before + after, given.get("value", 0.0))]
 
 
 STEPS: dict[str, Step] = {

@@ -67,6 +67,7 @@ def onnx_pads(pairs: Sequence[tuple[int, int]]) -> list[int]:
 def polyphase_conv(b: Builder, x: str, filtering: Filtering) -> str:
     """A depthwise Conv that gives, for each channel, one channel for every phase of the two filters."""
     (rows, row_pads), (columns, column_pads) = map(_as_window, filtering)
+    check_size(channels(b, x) * rows.size * columns.size)
     kernels = np.einsum("ai,bj->abij", rows, columns).reshape(-1, rows.shape[1], columns.shape[1])
     strides = [each.filter.down for each in filtering]
     pads = onnx_pads([row_pads, column_pads])

@@ -8,7 +8,15 @@ import numpy as np
 
 from prepfold.graph import Builder
 from prepfold.graph.build import END
-from prepfold.resize.lowerings.common import Emit, channel_by_channel, channels, conv, for_each_channel, onnx_pads
+from prepfold.resize.lowerings.common import (
+    Emit,
+    channel_by_channel,
+    channels,
+    check_size,
+    conv,
+    for_each_channel,
+    onnx_pads,
+)
 from prepfold.resize.periodic import Filtering, Periodic, filterings
 from prepfold.resize.sampling import Floats, Sampling
 
@@ -24,6 +32,7 @@ def forms(sampling: Sampling) -> Iterator[Emit]:
 
 def _emit(b: Builder, x: str, filtering: Filtering, crop_by_slice: bool, dense: bool) -> str:
     (rows, row_crop), (columns, column_crop) = map(_kernel, filtering)
+    check_size(len(rows) * len(columns))
     kernel = (channel_by_channel if dense else for_each_channel)(b, x, np.outer(rows, columns)[None])
     strides = [each.filter.up for each in filtering]
     pads = [0] * 4 if crop_by_slice else onnx_pads([row_crop, column_crop])

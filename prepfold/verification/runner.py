@@ -1,0 +1,44 @@
+"""Running versions of a model without doing the same work twice."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prepfold.graph import Array, Graph
+from prepfold.graph.runtime import Session
+from prepfold.verification.joints import computes_alike
+
+Tensors = dict[str, Any]
+
+
+class Runner:
+    """One session and its latest results, for all the versions that differ only in their headers."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.watched: dict[str, None] = {}
+        self.latest: tuple[Mapping[str, Array], Tensors] | None = None
+
+    @cached_property
+    def session(self) -> Session:
+        return Session(self.graph.exposing(self.watched))
+
+    def run(self, feeds: Mapping[str, Array]) -> Tensors:
+        if not (self.latest and all(np.array_equal(feeds[name], self.latest[0][name]) for name in self.graph.inputs)):
+            self.forget()
+            self.latest = feeds, self.session.run(feeds)
+        return self.latest[1]
+
+    def forget(self) -> None:
+        self.latest = None
+
+
+def runners(versions: Sequence[tuple[Graph, Iterable[str]]]) -> list[Runner]:
+    """One for each graph, which gives at least the tensors named with it."""
+    found: list[Runner] = []
+    for graph, watched in versions:
+        found.append(found[-1] if found and computes_alike(found[-1].graph, graph) else Runner(graph))
+        found[-1].watched.update(dict.fromkeys(watched))
+    return found
