@@ -1,3 +1,20 @@
+"""The `prepfold` program: what is set for a process of its own, and not for one that imports the package."""
+
+import gc
+import os
+
 from prepfold.cli import main
 
-main(prog_name="prepfold")
+
+def run() -> None:
+    # onnxruntime's builds report to Microsoft by default, and keep a database for that in the home folder.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    gc.set_threshold(50_000)  # A graph is many small objects, and few of them are garbage.
+    try:
+        main(prog_name="prepfold")
+    finally:
+        gc.freeze()  # Spares the collections at exit.
+
+
+if __name__ == "__main__":
+    run()

@@ -40,8 +40,6 @@ def main() -> None:
 
     Exit codes: 0 fine; 1 findings or a failed verification; 2 bad usage or input.
     """
-    # onnxruntime's builds report to Microsoft by default, and keep a database for that in the home folder.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def _finish(

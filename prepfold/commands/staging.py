@@ -16,7 +16,7 @@ from prepfold.options import parse_preprocessing
 from prepfold.preprocess.description import CHANNELS, Description
 from prepfold.preprocess.handover import Handover, bare_handovers, handovers
 from prepfold.preprocess.record import Record
-from prepfold.preprocess.reference import model_input
+from prepfold.preprocess.reference import in_layout, model_input
 from prepfold.preprocess.resolve import describe
 from prepfold.results import Rounding
 from prepfold.targets.files import Chip
@@ -102,9 +102,11 @@ def measure_rounding(original: Graph, converted: Graph, probes: Probes, chip: Ch
     for probe in probes.series(converted, USUAL_SIZES[0]) if hardware else ():
         frames = probes.frames(probe, converted)
         for name, d in hardware.items():
-            errors = np.abs(simulate(frames[name], d, chip).astype(np.float32) - model_input(frames[name], d))
-            in_levels = np.moveaxis(errors, d.model_layout.index("c"), -1) / np.abs(per_channel(d)[1])
-            levels = max(levels, float(in_levels.max()))
+            errors = np.abs(
+                simulate(frames[name], d, chip).astype(np.float32, copy=False) - model_input(frames[name], d)
+            )
+            worst = in_layout(errors, d.model_layout, "cnhw").max(axis=(1, 2, 3))
+            levels = float(np.max([levels, *worst / np.abs(per_channel(d)[1])]))
     half = any(d.model_dtype == "float16" for d in hardware.values())
     if hardware and not levels <= VENDORS[str(chip.vendor)].rounding + 0.5 * half:
         raise VerificationError(

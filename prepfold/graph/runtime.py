@@ -30,7 +30,7 @@ class Session:
         options.log_severity_level = 4
         # Several sessions take turns, so none may sit on memory or cores between runs.
         options.enable_cpu_mem_arena = False
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._inputs, self._outputs = graph.inputs, graph.outputs
         with _as_run_error():
             self._session = onnxruntime.InferenceSession(

@@ -20,7 +20,7 @@ def in_layout(frame: Array, held: str, wanted: str) -> Array:
 def model_input(frame: Array, description: Description) -> Array:
     """What the original model must be fed for a frame in the source's format, layout and type."""
     d = description
-    planes = np.array(in_layout(model_pixels(frame, d), "nhwc", "nchw"), order="C")  # NumPy is slow along 3 channels.
+    planes = np.array(in_layout(model_pixels(frame, d), "nhwc", "nchw"), order="C")
     planes /= np.float32(d.divisor)
     planes -= np.array(d.mean, np.float32)[:, None, None]
     planes /= np.array(d.std, np.float32)[:, None, None]
@@ -32,9 +32,9 @@ def model_input(frame: Array, description: Description) -> Array:
 def model_pixels(frame: Array, description: Description) -> Array:
     """The frame as NHWC pixels in the model's colours and size, not yet normalized."""
     d = description
-    pixels = frame.astype(np.float32)
-    if d.source_layout == "nchw":
-        pixels = pixels.transpose(0, 2, 3, 1)
+    # Planes in memory, since NumPy is slow along three channels.
+    planes = np.array(in_layout(frame, d.source_layout, "nchw"), np.float32, order="C")
+    pixels = in_layout(planes, "nchw", "nhwc")
     if d.source_quant:
         pixels = (pixels - np.float32(d.source_quant[1])) * np.float32(d.source_quant[0])
     elif d.source_dtype == "int8":
@@ -135,7 +135,8 @@ def _decoded(planes: list[Array], standard: str, wanted: str) -> Array:
         y, u, v = (y - 16) * (255 / 219), u * (255 / 224), v * (255 / 224)
     red, blue = y + 2 * (1 - kr) * v, y + 2 * (1 - kb) * u
     green = (y - kr * red - kb * blue) / (1 - kr - kb)
-    return np.stack({"gray": [y], "rgb": [red, green, blue], "bgr": [blue, green, red]}[wanted], axis=-1).clip(0, 255)
+    colors = np.stack({"gray": [y], "rgb": [red, green, blue], "bgr": [blue, green, red]}[wanted], axis=1)
+    return in_layout(colors.clip(0, 255, out=colors), "nchw", "nhwc")
 
 
 def _encoded(rgba: Array, standard: str) -> list[Array]:

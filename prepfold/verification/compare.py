@@ -9,6 +9,7 @@ import numpy as np
 from prepfold.graph import Array, Graph
 from prepfold.graph.runtime import RunError
 from prepfold.results import Check
+from prepfold.verification.difference import Difference
 from prepfold.verification.joints import hold_decisions, joints, region
 from prepfold.verification.probes import USUAL_SIZES, Probe, Probes, Size
 from prepfold.verification.runner import Runner, Tensors, runners
@@ -58,12 +59,12 @@ class _Trial:
         if self.tally.problem:
             return
         try:
-            actual = runner.run(feeds | {name: expected[theirs] for name, (theirs, _) in self.held.items()})
+            runner.run(feeds | {name: expected[theirs] for name, (theirs, _) in self.held.items()})
         except RunError as error:
             self.tally.fail(f"onnxruntime cannot run the result: {error}")
             return
         for theirs, ours in self.pairs:
-            self.tally.add(ours, probe, expected[theirs], actual[ours])
+            self.tally.add(ours, probe, runner.difference(expected, theirs, ours))
 
     def check_regions(self, probes: Probes) -> None:
         """Test on their own the rewrites that the whole model said nothing about: one in a branch, say."""
@@ -117,7 +118,7 @@ class _Original:
             feeds = self.probes.feeds(frames, self.graph)
             for name, moved in self.runner.session.run({name: disturbed(each) for name, each in feeds.items()}).items():
                 if getattr(moved, "dtype", None) == np.float32:
-                    tally.add(name, probe, expected[name], moved)
+                    tally.add(name, probe, Difference.of(expected[name], moved))
         return {name: error for name, (error, _) in tally.errors.items()}
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from prepfold.graph import Array, Graph
 from prepfold.graph.runtime import Session
+from prepfold.verification.difference import Difference
 from prepfold.verification.joints import computes_alike
 
 Tensors = dict[str, Any]
@@ -20,6 +21,7 @@ class Runner:
         self.graph = graph
         self.watched: dict[str, None] = {}
         self.latest: tuple[Mapping[str, Array], Tensors] | None = None
+        self.differences: dict[tuple[str, str], Difference] = {}
 
     @cached_property
     def session(self) -> Session:
@@ -31,8 +33,15 @@ class Runner:
             self.latest = feeds, self.session.run(feeds)
         return self.latest[1]
 
+    def difference(self, expected: Tensors, theirs: str, ours: str) -> Difference:
+        """Between the original's tensor and that of the latest run."""
+        assert self.latest
+        if (theirs, ours) not in self.differences:
+            self.differences[theirs, ours] = Difference.of(expected[theirs], self.latest[1][ours])
+        return self.differences[theirs, ours]
+
     def forget(self) -> None:
-        self.latest = None
+        self.latest, self.differences = None, {}
 
 
 def runners(versions: Sequence[tuple[Graph, Iterable[str]]]) -> list[Runner]:

@@ -1,15 +1,14 @@
 """Keeping score of the differences between two models, probe after probe."""
 
 import sys
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from math import isfinite, isnan
 
 import numpy as np
 
-from prepfold.graph import Array
 from prepfold.results import Check
+from prepfold.verification.difference import Difference
 from prepfold.verification.probes import Probe
 
 FLOAT32_TOLERANCE = 1e-4
@@ -28,7 +27,7 @@ class Tally:
     errors: dict[str, tuple[float, str]] = field(default_factory=dict)
     """Each tensor's largest error, and the probe that caused it."""
     peaks: dict[str, float] = field(default_factory=dict)
-    first_sums: dict[str, int] = field(default_factory=dict)
+    fingerprints: dict[str, object] = field(default_factory=dict)
     responded: bool = False
     cosine: float = 1.0
     probes: dict[str, None] = field(default_factory=dict)
@@ -36,38 +35,29 @@ class Tally:
     unverified: list[str] = field(default_factory=list)
     sensitive: dict[str, str] = field(default_factory=dict)
 
-    def add(self, name: str, probe: Probe, expected: Any, actual: Any) -> None:
+    def add(self, name: str, probe: Probe, difference: Difference) -> None:
         self.probes[probe.name] = None
-        expected, actual = _as_array(expected), _as_array(actual)
+        expected, actual = difference.expected, difference.actual
         if expected.shape != actual.shape:
             self.fail(f"{name!r} has shape {list(actual.shape)}, not {list(expected.shape)}")
-        elif expected.dtype.kind not in "fiub":
+        elif expected.dtype.kind != "f":
             self.record(name, probe, float(not np.array_equal(expected, actual)))
         elif expected.size:
-            self.compare(name, probe, expected, actual)
+            self.measure(name, probe, difference)
 
-    def compare(self, name: str, probe: Probe, expected: Array, actual: Array) -> None:
-        precision = np.promote_types(expected.dtype, np.float32)
-        expected, actual = np.atleast_1d(expected.astype(precision, copy=False), actual.astype(precision, copy=False))
-        peak = _largest(expected)
-        if np.isinf(peak):  # A mask of -inf is a fair result, if both models put it in the same places.
-            masked = np.isinf(expected) & (expected == actual)
-            expected, actual = np.where(masked, 0, expected), np.where(masked, 0, actual)
-            peak = _largest(expected)
-        with np.errstate(invalid="ignore", over="ignore"):
-            difference = _largest(expected - actual)
-        if np.isnan(peak):
+    def measure(self, name: str, probe: Probe, difference: Difference) -> None:
+        peak, largest = difference.peak_and_largest
+        if isnan(peak):
             self.fail(f"the original model gives NaN in {name!r} on the {probe.name} probe")
             return
         # On a flat picture a tensor can all but vanish, so its size is the largest seen so far.
         scale = self.peaks[name] = max(peak, self.peaks.get(name, 0.0))
-        error = difference / scale if scale else float(difference != 0)
-        self.record(name, probe, error if np.isfinite(error) else np.inf)
+        error = largest / scale if scale else float(largest != 0)
+        self.record(name, probe, error if isfinite(error) else np.inf)
         if not self.responded:
-            checksum = zlib.crc32(np.ascontiguousarray(expected + 0.0).data)  # Adding 0 turns -0 into 0.
-            self.responded = self.first_sums.setdefault(name, checksum) != checksum
-        if name in self.outputs and np.isfinite(error) and (norm := _length(expected) * _length(actual)):
-            self.cosine = min(self.cosine, _dot(expected, actual) / norm)
+            self.responded = self.fingerprints.setdefault(name, difference.fingerprint) != difference.fingerprint
+        if name in self.outputs and isfinite(error):
+            self.cosine = min(self.cosine, difference.cosine)
 
     def record(self, name: str, probe: Probe, error: float) -> None:
         self.errors[name] = max(self.errors.get(name, (0.0, "")), (error, probe.name))
@@ -116,24 +106,3 @@ class Tally:
             unverified=tuple(self.unverified),
             sensitive=tuple(self.sensitive.values()),
         )
-
-
-def _as_array(value: Any) -> Array:
-    """Sequences are compared as one long tensor."""
-    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
-        return np.concatenate([item.ravel() for item in value])
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return np.array([list(item.values()) for item in value])
-    return np.asarray(value)
-
-
-def _largest(values: Array) -> float:
-    return abs(float(np.maximum(values.max(), -values.min())))
-
-
-def _dot(first: Array, second: Array) -> float:
-    return float(np.einsum("i,i", first.ravel(), second.ravel(), dtype=np.float64))
-
-
-def _length(values: Array) -> float:
-    return float(np.sqrt(_dot(values, values)))

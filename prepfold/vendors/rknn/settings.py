@@ -96,7 +96,7 @@ def _values(port: Port) -> tuple[list[float], list[float]]:
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:
     mean, std = (np.array(each, np.float32)[:, None, None] for each in _values(Port("", (), d)))
-    return np.asarray((in_layout(frame, d.source_layout, "nchw") - mean) / std, np.float32)
+    return np.asarray((np.ascontiguousarray(in_layout(frame, d.source_layout, "nchw")) - mean) / std, np.float32)
 
 
 def _fields(text: str) -> dict[str, Any]:
