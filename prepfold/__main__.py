@@ -2,6 +2,8 @@
 
 import gc
 import os
+import signal
+import sys
 
 from prepfold.cli import main
 
@@ -10,6 +12,7 @@ def run() -> None:
     # onnxruntime's builds report to Microsoft by default, and keep a database for that in the home folder.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     gc.set_threshold(50_000)  # A graph is many small objects, and few of them are garbage.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # So that clean-up runs.
     try:
         main(prog_name="prepfold")
     finally:

@@ -1,10 +1,8 @@
-"""Reading users' text files, and writing files whole or not at all."""
+"""Reading users' files."""
 
 import io
 import os
 import tokenize
-import uuid
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,30 +47,3 @@ def read_array(path: PathLike) -> npt.NDArray[Any]:
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
         raise InputError(f"{path} does not hold one array of numbers. Save it with numpy.save.")
     return array
-
-
-def refuse_overwriting(output: PathLike, *inputs: object) -> None:
-    if Path(output).is_dir():
-        raise InputError(f"The output {output} is a folder. Name a file.")
-    for each in inputs:
-        if isinstance(each, str | os.PathLike) and Path(output).exists() and Path(output).samefile(each):
-            raise InputError(f"The output {output} is an input, which prepfold never overwrites. Name another file.")
-
-
-def write_files(contents: Mapping[Path, Iterable[bytes | memoryview]]) -> None:
-    """Write every file beside its destination, and only then move them all into place."""
-    drafts = {path: path.parent / f".prepfold-{uuid.uuid4().hex}.tmp" for path in contents}
-    try:
-        for path, chunks in contents.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with drafts[path].open("wb") as draft:
-                draft.writelines(chunks)
-        for path in contents:
-            drafts[path].replace(path)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror}. Name a file in a writable folder with free space."
-        ) from error
-    finally:
-        for leftover in filter(Path.exists, drafts.values()):
-            leftover.unlink()

@@ -112,17 +112,23 @@ class Request:
     """By node; "" stands for every Resize."""
     accept: tuple[str, ...] = ()
     fail_on: str = "cpu"
+    recipe: Path | None = None
+
+    @property
+    def files(self) -> tuple[PathLike | None, ...]:
+        return self.recipe, self.from_file, *self.target
 
 
 def read_options(options: Mapping[str, Any]) -> Request:
     given = {key: value for key, value in options.items() if value is not None}
-    recipe = _read_recipe(Path(given.pop("recipe"))) if "recipe" in given else _Layer()
+    path = Path(given.pop("recipe")) if "recipe" in given else None
+    recipe = _read_recipe(path) if path else _Layer()
     flags = _Layer.of(given)
     general = {**recipe.general, **flags.general}
     general["input_shape"] = {**recipe.general.get("input_shape", {}), **flags.general.get("input_shape", {})}
     named = [*recipe.tables, *flags.tables, *general.get("input", ())]
     merged = {name: override(recipe.about(name), flags.about(name)) for name in named or [""]}
-    return Request({name: said for name, said in merged.items() if said}, **general)
+    return Request({name: said for name, said in merged.items() if said}, **general, recipe=path)
 
 
 @dataclass

@@ -5,9 +5,8 @@ import random
 import re
 from pathlib import Path
 
-import onnx
 import pytest
-from support import IMAGENET, ROOT, i64, save_picture
+from support import IMAGENET, ROOT, save_picture
 
 import prepfold
 from models.net import Net
@@ -74,23 +73,3 @@ def test_models(cli, seed):
         changed[rng.randrange(len(data))] = rng.choice([0, 1, 2, 7, 255, rng.randrange(256)])
         Path("model.onnx").write_bytes(changed)
         survives(prepfold.convert, "model.onnx", **IMAGENET, target=rng.choice(["horizon-x3", "no-resize", "rk3588"]))
-
-
-@pytest.mark.parametrize("op", ["Resize", "ConstantOfShape"])
-def test_a_giant_tensor_is_refused_before_it_is_made(op):
-    net = Net()
-    x = net.input([1, 3, 8, 8])
-    y = net.resize(x, 1e6) if op == "Resize" else net.op("Add", x, net.op(op, i64(10**12, 1, 1, 1, 1)))
-    with pytest.raises(prepfold.InputError, match="above the limit"):
-        prepfold.convert(net.model(y), target="no-resize")
-
-
-def test_external_data_outside_the_models_folder_is_refused(cli):
-    Path("inner").mkdir()
-    onnx.save(model := small_model(), "outer.onnx", save_as_external_data=True, location="data", size_threshold=0)
-    for weight in model.graph.initializer:
-        for entry in weight.external_data:
-            entry.value = "../data" if entry.key == "location" else entry.value
-    Path("inner/model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(prepfold.InputError, match="external data"):
-        prepfold.convert("inner/model.onnx")

@@ -1,6 +1,7 @@
 import ast
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -249,6 +250,20 @@ def test_names_from_the_model_stay_data():
     assert yaml.safe_load(texts["horizon"])["input_parameters"]["input_name"] == name
     assert all(re.fullmatch(r"(//|#) Input [\w .:/-]+", texts[vendor].splitlines()[0]) for vendor in ("opencv", "tnn"))
     assert "import(" not in "".join(texts["opencv"].splitlines()[1:])
+
+
+def test_a_name_never_declares_a_scripts_encoding():
+    compile(prepfold.settings(small_model(name="encoding:0"), vendor="opencv", **IMAGENET).text.encode(), "", "exec")
+
+
+def test_names_stay_one_word_of_the_next_command(cli):
+    name, model = "x' $(touch a) `touch b`\"", "a b;touch c.onnx"
+    onnx.save(small_model(name=name, dynamic=False), model)
+    printed = cli("settings", model, "--target", "ascend310", "--preset", "imagenet")
+    words = shlex.split(printed.stderr.partition("Next: ")[2])
+    assert f"--model={model}" in words
+    assert any(word.startswith(f"--input_shape={name}:") for word in words)
+    assert "touch" not in printed.stdout
 
 
 def test_settings_and_help_load_neither_onnx_nor_onnxruntime():

@@ -11,10 +11,12 @@ from support import CAMERA, IMAGENET, f32, ops
 
 import prepfold
 from models.net import Net
+from prepfold.graph.storage import load_graph
 from prepfold.passes import pipeline
 from prepfold.passes.base import rewrite_each
 from prepfold.preprocess.affine import Affine
 from prepfold.results import Change
+from prepfold.verification.joints import computes_alike
 
 SHAPE = [1, 3, 96, 96]
 MEAN, STD = f32(123.675, 116.28, 103.53), f32(58.395, 57.12, 57.375)
@@ -143,3 +145,20 @@ def test_verify_reads_the_description_from_the_converted_model(cli):
     assert cli("verify", "other.onnx", "out.onnx").exit_code == 1
     with pytest.raises(prepfold.InputError, match="original first"):
         prepfold.verify("out.onnx", "model.onnx")
+
+
+@pytest.mark.parametrize("change", ["nothing", "weight", "attribute", "opset", "operands"])
+def test_only_versions_that_compute_alike_share_a_run(change):
+    def version(change):
+        net = Net(12 if change == "opset" else 13)
+        x = net.input([1, 3, 4, 4])
+        y = net.op("Mul", x, np.array(2 + (change == "weight"), np.float32))
+        y = net.op(
+            "Softmax", net.op("Sub", *((x, y) if change == "operands" else (y, x))), axis=1 + (change == "attribute")
+        )
+        model = net.model(y)
+        model.ir_version += change == "nothing"
+        return model
+
+    assert computes_alike(load_graph(version("")), load_graph(version(change))) == (change == "nothing")
+    assert prepfold.verify(version(""), version(change)).passed == (change == "nothing")

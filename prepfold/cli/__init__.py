@@ -1,7 +1,7 @@
 """The command line: a thin shell over the package's functions."""
 
 import json
-import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,8 +14,11 @@ from prepfold.cli import flags
 from prepfold.report import terminal
 from prepfold.report.layout import printable, with_progress
 from prepfold.results import Result
+from prepfold.writing import refuse_overwriting
 
 R = TypeVar("R", bound=Result)
+
+_OUT_OF_MEMORY = "Memory ran out. Allow more, or check the sizes of the model's input and of the frames."
 
 
 class _Commands(click.Group):
@@ -23,8 +26,11 @@ class _Commands(click.Group):
         as_json = "--json" in context.args
         try:
             return super().invoke(context)
-        except (prepfold.PrepfoldError, click.UsageError) as error:
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)  # Click would exit with 1, which means findings.
+        except (prepfold.PrepfoldError, click.UsageError, MemoryError) as error:
             message = error.format_message() if isinstance(error, click.UsageError) else str(error)
+            message = _OUT_OF_MEMORY if isinstance(error, MemoryError) else message
             if as_json:
                 click.echo(json.dumps({"error": message}))
             if isinstance(error, click.UsageError):
@@ -65,6 +71,7 @@ def _finish(
 @flags.json
 def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
+    refuse_overwriting(report, [model, *options.values()])
     result = prepfold.convert(model, output, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)
@@ -88,6 +95,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
+    refuse_overwriting(report, [model, *options.values()])
     result = prepfold.audit(model, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepfold.commands.assessment import ask_compiler, assess, check_compiler
-from prepfold.commands.jobs import make_job, shape_text
+from prepfold.commands.jobs import make_job
 from prepfold.commands.staging import measure_rounding, order_for
 from prepfold.errors import InputError, Refusal, VerificationError
-from prepfold.files import PathLike, refuse_overwriting, write_files
+from prepfold.files import PathLike
 from prepfold.graph import Graph
+from prepfold.graph.shapes import shape_text
 from prepfold.graph.storage import ModelLike, load_graph, model_files
 from prepfold.images import picture_files
 from prepfold.options import Options, Progress, read_options
@@ -26,6 +28,7 @@ from prepfold.targets.findings import Judged
 from prepfold.vendors.registry import VENDORS
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import Probes
+from prepfold.writing import refuse_overwriting, write_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -50,8 +53,8 @@ def convert(
     """
     request = read_options(options)
     original = load_graph(model)
-    if output is not None:
-        refuse_overwriting(output, model)
+    sources = [model, *original.data_files, *request.files, *images]
+    refuse_overwriting([] if output is None else [output], sources)
     job = make_job(original, request)
     check_compiler([job.target], rknn_python)
     probes = Probes(
@@ -83,7 +86,7 @@ def convert(
     )
     if output is not None:
         beside = {Path(settings.file): [settings.text.encode()]} if settings and settings.file else {}
-        write_files({**beside, **model_files(graph, Path(output))})
+        write_files({**beside, **model_files(graph, Path(output))}, sources)
     return conversion
 
 
@@ -91,7 +94,7 @@ def _settings(graph: Graph, job: Job, output: PathLike | None) -> Settings | Non
     if job.target.vendor is None:
         return None
     vendor, model = VENDORS[job.target.vendor], Path(output or "model.onnx")
-    file = model.with_suffix(vendor.suffix) if output else None
+    file = model.with_name(re.sub(r"(?i)\.onnx$", "", model.name) + vendor.suffix) if output else None
     try:
         written = vendor.write(order_for(graph, job.target, model, file))
     except Refusal as refusal:

@@ -25,11 +25,11 @@ from prepfold.errors import InputError
 from prepfold.files import PathLike
 from prepfold.graph import Array, Graph
 from prepfold.graph.runtime import RunError
+from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
-from prepfold.resize.reading import RESIZE_OPS
 from prepfold.results import Diagnosis
 
 if TYPE_CHECKING:

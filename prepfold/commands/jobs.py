@@ -7,8 +7,7 @@ from prepfold.commands.staging import hand_over
 from prepfold.errors import InputError, unknown_name
 from prepfold.graph import Graph, Shape, is_static
 from prepfold.graph.inference import MAX_ELEMENTS
-from prepfold.graph.ir import UNNAMED
-from prepfold.graph.shapes import element_count
+from prepfold.graph.shapes import element_count, shape_text
 from prepfold.options import Request
 from prepfold.passes.base import Job
 from prepfold.preprocess.description import Description
@@ -80,11 +79,6 @@ def pinned_shapes(graph: Graph, request: Request) -> dict[str, tuple[int, ...]]:
         if (element_count(shapes.get(name) or graph.shape(name)) or 0) > MAX_ELEMENTS:
             raise InputError(f"Input {name!r} is above the limit of {MAX_ELEMENTS:,} elements. Check its shape.")
     return shapes
-
-
-def shape_text(shape: Shape | None) -> str:
-    dims = (UNNAMED if str(dim).startswith(UNNAMED) else str(dim) for dim in shape or ())
-    return "of unknown shape" if shape is None else f"[{', '.join(dims)}]"
 
 
 def _fits(declared: Shape | None, shape: Shape) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from prepfold.commands.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.commands.native import native_buffer
 from prepfold.errors import InputError
-from prepfold.files import PathLike, refuse_overwriting, write_files
+from prepfold.files import PathLike
 from prepfold.graph import Array
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.images import picture_files
@@ -23,6 +23,7 @@ from prepfold.results import Packed
 from prepfold.targets.files import Chip
 from prepfold.vendors.horizon import is_nash
 from prepfold.vendors.rknn.native import Attributes
+from prepfold.writing import write_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -65,8 +66,7 @@ def pack(
     else:
         buffer, layout, notes = frame, _frame_layout(feeding), list(_frame_notes(feeding, chip))
     if output is not None:
-        refuse_overwriting(output, model, image)
-        write_files({Path(output): [buffer.tobytes()]})
+        write_files({Path(output): [buffer.tobytes()]}, [model, image, *graph.data_files, *request.files])
     return _packed(feeding, output, buffer, layout, notes, 1)
 
 

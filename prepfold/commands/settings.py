@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from prepfold import values
 from prepfold.commands.describing import Input, describe_inputs
 from prepfold.errors import InputError, Refusal
-from prepfold.files import PathLike, write_files
+from prepfold.files import PathLike
 from prepfold.options import Options, Request, read_options
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
@@ -21,6 +21,7 @@ from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.base import UNNAMED_MODEL, Order, Port
 from prepfold.vendors.horizon import march_of
 from prepfold.vendors.registry import VENDORS, VendorFile
+from prepfold.writing import write_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -75,7 +76,7 @@ def settings(
         if d.normalizes and port.normalized_in_graph
     ]
     if output is not None:
-        write_files({Path(output): [result.text.encode()]})
+        write_files({Path(output): [result.text.encode()]}, [model, *request.files])
     return replace(result, notes=(*notes, *result.notes), file=str(output) if output else None)
 
 

@@ -10,11 +10,12 @@ from PIL import Image
 
 from prepfold import values
 from prepfold.errors import InputError
-from prepfold.files import PathLike, read_array, read_bytes, refuse_overwriting, write_files
+from prepfold.files import PathLike, read_array, read_bytes
 from prepfold.preprocess.reference import Array
 from prepfold.results import Unpacked
 from prepfold.vendors.buffers import Layout
 from prepfold.vendors.rknn.native import Attributes
+from prepfold.writing import write_files
 
 LAYOUTS = ("nchw", "nhwc", "nc1hwc2", "nc1hwc0")
 DTYPES = ("int8", "uint8", "int16", "float16", "float32")
@@ -69,8 +70,7 @@ def unpack(
     if scale and item.kind != "f":
         array = (array.astype(np.float32) - zero_point) * np.float32(scale)
     if output is not None:
-        refuse_overwriting(output, dump)
-        write_files({Path(output): [_encoded(array, Path(output))]})
+        write_files({Path(output): [_encoded(array, Path(output))]}, [dump])
     return Unpacked(
         output=None if output is None else str(output),
         dtype=array.dtype.name,

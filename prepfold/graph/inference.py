@@ -5,6 +5,7 @@ found together. onnxruntime computes the values, so folding them cannot change a
 """
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ import onnx
 from prepfold.errors import InputError
 from prepfold.graph.ir import UNNAMED, Array, Block, Dim, Graph, Node, Shape, tensor_type
 from prepfold.graph.runtime import RunError, Session
-from prepfold.graph.shapes import element_count, output_types, reshaped
+from prepfold.graph.shapes import RESIZE_OPS, element_count, output_types, reshaped, resize_scales, shape_text
 
 MAX_ELEMENTS = 2**31
 """Eight times a 4K frame with 32 channels. A larger tensor is a mistake, and would exhaust memory."""
+MAX_RESIZED_LENGTH, MAX_SCALE = 2**20, 2**14
+"""A Resize's matrices have a row for each output, however few channels there are."""
 _MAX_GROWTH = 2**22
 """A value is not computed ahead if that adds more elements to the model than this."""
 
@@ -49,6 +52,7 @@ class _Sweep:
             for inner in node.blocks.values():
                 self.block(inner)
             self.find_types(node)
+            _check_size(self.graph, node)
             self.find_values(node)
             if node.reads and all(map(self.graph.is_constant, node.reads)) and not node.op.startswith("Random"):
                 self.fixed.update(node.outputs)
@@ -66,11 +70,6 @@ class _Sweep:
                 self.types[name] = self.declared.types[name]
             elif (shape := self.graph.shape(name)) and (dtype := self.graph.dtype(name)) and dtype.kind in "fiub":
                 self.types[name] = tensor_type(dtype, shape)  # Fixes the symbols of unnamed lengths.
-                if (element_count(shape) or 0) > MAX_ELEMENTS:
-                    raise InputError(
-                        f"{node.op} {node.label!r} makes a tensor of shape {list(shape)}, above the limit of "
-                        f"{MAX_ELEMENTS:,} elements. Check its scales or shape, and the input's size."
-                    )
 
     def shape_from_codes(self, node: Node) -> Shape | None:
         if node.kind == "Reshape" and not node.attrs.get("allowzero"):
@@ -159,3 +158,19 @@ class _Sweep:
                 for new, old in zip(found, declared, strict=True)
             ]
             self.types[name] = tensor_type(dtype, dims)
+
+
+def _check_size(graph: Graph, node: Node) -> None:
+    for shape in filter(None, map(graph.shape, filter(None, node.outputs))):
+        lengths, limit = [dim for dim in shape if isinstance(dim, int)], ""
+        if prod(lengths) > MAX_ELEMENTS:
+            limit = f"{MAX_ELEMENTS:,} elements"
+        elif node.kind in RESIZE_OPS and max(lengths, default=0) > MAX_RESIZED_LENGTH:
+            limit = f"{MAX_RESIZED_LENGTH:,} on one axis"
+        elif node.kind in RESIZE_OPS and max(resize_scales(graph, node, len(shape)) or [1]) > MAX_SCALE:
+            limit = f"{MAX_SCALE:,} times its input"
+        if limit:
+            raise InputError(
+                f"{node.op} {node.label!r} makes a tensor of shape {shape_text(shape)}, above the limit of {limit}. "
+                "Check its scales or shape, and the input's size."
+            )

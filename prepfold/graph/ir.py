@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -169,6 +170,8 @@ class Graph:
     """Values that inference worked out for tensors that nodes still compute."""
     fixed: AbstractSet[str] = frozenset()
     """Tensors that no input affects but that are not worked out, such as dequantized weights."""
+    data_files: AbstractSet[Path] = frozenset()
+    """The external data that it was read from."""
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 from google.protobuf.message import Message
 from onnx import TensorProto, helper, numpy_helper
-from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
+from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor, uses_external_data
 
 from prepfold.errors import InputError
 from prepfold.graph.ir import UNNAMED, Array, Block, Graph, Node
@@ -40,7 +41,7 @@ def from_proto(model: onnx.ModelProto, folder: str = "") -> Graph:
     header.ir_version = max(header.ir_version, 4)
     for entry in header.opset_import:
         entry.domain = _domain(entry.domain)
-    return Graph(body, reader.constants, reader.types, header)
+    return Graph(body, reader.constants, reader.types, header, data_files=reader.data_files)
 
 
 def to_proto(
@@ -139,6 +140,7 @@ class _Reader:
         self.constants: dict[str, Array | TensorProto] = {}
         self.types: dict[str, onnx.TypeProto] = {}
         self.taken: set[str] = set()
+        self.data_files: set[Path] = set()
 
     def block(self, proto: onnx.GraphProto, outer: ChainMap[str, str]) -> Block:
         weights = [tensor.name for tensor in proto.initializer]
@@ -201,6 +203,10 @@ class _Reader:
     def loaded(self, proto: TensorProto) -> TensorProto:
         tensor = _without(proto)
         if uses_external_data(tensor):
+            path = Path(self.folder, ExternalDataInfo(tensor).location).resolve()
+            if not path.is_relative_to(Path(self.folder).resolve()):  # Older onnx follows links and checks less.
+                raise PermissionError(f"{path} lies outside the model's folder")
+            self.data_files.add(path)
             load_external_data_for_tensor(tensor, self.folder)
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")

@@ -12,6 +12,7 @@ from onnx import numpy_helper
 from prepfold.graph.ir import UNNAMED, Dim, Graph, Node, Shape, is_static, tensor_type
 from prepfold.graph.proto import LARGE, node_proto
 
+RESIZE_OPS = ("Resize", "Upsample")
 FUSED_OPS = {"com.microsoft.FusedConv": "Conv", "com.microsoft.FusedGemm": "Gemm"}
 """onnxruntime's ops that are a standard one followed by an activation."""
 _TYPED_BY_SHAPES = {"Conv", "ConvTranspose", "Gather", "MatMul", "Add", "Mul"}
@@ -64,7 +65,7 @@ def resize_scales(graph: Graph, node: Node, rank: int) -> list[float] | None:
 
 
 def _scaled_shape(graph: Graph, node: Node) -> Shape | None:
-    if node.kind not in ("Resize", "Upsample") or not (shape := graph.shape(node.input(0))):
+    if node.kind not in RESIZE_OPS or not (shape := graph.shape(node.input(0))):
         return None
     if (scales := resize_scales(graph, node, len(shape))) is None:
         return _sized_shape(graph, node, shape)
@@ -110,3 +111,8 @@ def _volume(shape: Shape) -> int:
 
 def element_count(shape: Shape | None) -> int | None:
     return _volume(shape) if shape is not None and is_static(shape) else None
+
+
+def shape_text(shape: Shape | None) -> str:
+    dims = (UNNAMED if str(dim).startswith(UNNAMED) else str(dim) for dim in shape or ())
+    return "of unknown shape" if shape is None else f"[{', '.join(dims)}]"

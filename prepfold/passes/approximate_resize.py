@@ -4,10 +4,11 @@ from functools import partial
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
+from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.passes.base import Job, Outcome, rewrite_each
 from prepfold.passes.resize import Legalizer
 from prepfold.resize.lowerings.rename import COMMON_METHODS, resize
-from prepfold.resize.reading import RESIZE_OPS, read_resize
+from prepfold.resize.reading import read_resize
 from prepfold.resize.sampling import Sampling
 from prepfold.results import Change
 

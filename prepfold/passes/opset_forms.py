@@ -14,10 +14,10 @@ import onnx
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
 from prepfold.graph.parameters import input_parameters, pad_amounts, parameters
-from prepfold.graph.shapes import element_count, output_types, resize_scales
+from prepfold.graph.shapes import RESIZE_OPS, element_count, output_types, resize_scales
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.planner import Planner
-from prepfold.resize.reading import RESIZE_OPS, read_method, read_resize
+from prepfold.resize.reading import read_method, read_resize
 from prepfold.resize.views import fill_outside
 from prepfold.targets.target import Target
 

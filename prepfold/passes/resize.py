@@ -8,11 +8,12 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.passes.base import Job, Outcome, rewrite_each
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.neighbours import is_pointwise, merge_into_last, plain_conv_after
 from prepfold.resize.planner import Planner
-from prepfold.resize.reading import RESIZE_OPS, read_resize
+from prepfold.resize.reading import read_resize
 from prepfold.resize.sampling import SAME, Axis
 from prepfold.resize.views import fill_outside
 from prepfold.results import Change

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 from prepfold.errors import InputError
-from prepfold.files import PathLike, write_files
+from prepfold.files import PathLike
 from prepfold.report import wording
 from prepfold.results import Audit, Conversion
+from prepfold.writing import write_files
 
 
 def check_report_path(path: PathLike) -> None:

@@ -12,7 +12,6 @@ from prepfold.graph.shapes import resize_scales, scaled_length
 from prepfold.resize.method import Method
 from prepfold.resize.sampling import Axis
 
-RESIZE_OPS = ("Resize", "Upsample")
 STAND_IN = 16
 """The shorter side of a dynamic axis's matrix: long enough to show both borders and the interior."""
 NEEDS_SHAPE = "pin it with --input-shape"

@@ -14,10 +14,10 @@ from prepfold.errors import Refusal
 from prepfold.graph import Array, Graph, Node, Shape, is_static
 from prepfold.graph.parameters import pad_amounts, parameters, window_pads
 from prepfold.graph.patterns import own_normalization
-from prepfold.graph.shapes import unfused
+from prepfold.graph.shapes import RESIZE_OPS, unfused
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.resize.method import Method
-from prepfold.resize.reading import NEEDS_SHAPE, RESIZE_OPS, Resize, read_method, read_resize
+from prepfold.resize.reading import NEEDS_SHAPE, Resize, read_method, read_resize
 from prepfold.targets.files import ELEMENT_BYTES
 
 

@@ -130,7 +130,7 @@ def require_float_nchw(d: Description, tool: str) -> None:
 
 def in_comment(name: str) -> str:
     """A name from the model, with nothing in it that could end a comment or continue it on the next line."""
-    return re.sub(r"[^\w.:/ -]", "_", name)
+    return re.sub(r"[^\w.:/ -]|(?<=coding):", "_", name)  # To Python, `coding:` names the file's encoding.
 
 
 def for_each_input(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from prepfold.errors import InputError
-from prepfold.files import PathLike, write_files
+from prepfold.files import PathLike
 from prepfold.graph import Graph, is_static
 from prepfold.graph.storage import model_files
 from prepfold.results import Compilation, Layer
+from prepfold.writing import write_files
 
 TIME_LIMIT = 600.0
 _START_UP = 120.0
