@@ -27,16 +27,19 @@ def read_text(path: PathLike) -> str:
     text = read_bytes(path).decode("utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return "\n".join(text.splitlines())
+    return "\n".join(text.replace("\N{NO-BREAK SPACE}", " ").splitlines())  # Text copied from a page has those.
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
-        return tomli.loads(read_text(path))
+        entries = tomli.loads(read_text(path))
     except tomli.TOMLDecodeError as error:
         raise InputError(
             f'{path} is not valid TOML: {error}. Write lines such as key = "text" or key = [1, 2, 3].'
         ) from error
+    if not entries:
+        raise InputError(f"{path} is empty. Check that it was saved.")
+    return entries
 
 
 def read_array(path: PathLike) -> npt.NDArray[Any]:

@@ -18,6 +18,8 @@ def read_picture(path: PathLike) -> Picture:
     try:
         with Image.open(path) as image:
             upright = ImageOps.exif_transpose(image) or image
+            if upright.mode == "F":
+                raise ValueError("its pixels are floats of an unknown range")
             if upright.mode.startswith("I"):  # Pillow would clip 16-bit gray, not scale it.
                 upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
             return np.asarray(upright.convert("RGBA"))

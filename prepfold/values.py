@@ -91,7 +91,7 @@ def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
 
 def choice(known: Iterable[str]) -> Parser:
     def parse(flag: str, value: Any) -> str:
-        word = str(value).strip().lower()
+        word = unicodedata.normalize("NFKC", str(value)).strip().lower()
         if (word := _SPELLINGS.get(word, word) if word not in known else word) not in known:
             raise unknown_name(f"{flag} value", value, known)
         return word

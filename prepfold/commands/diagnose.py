@@ -132,7 +132,7 @@ def _evidence(
             if not fitting:
                 shapes = ", ".join(f"{name} {list(shape)}" for name, shape in free.items()) or "none is left"
                 raise InputError(
-                    f"The size of {dump.name} fits no output ({shapes}), or it holds NaN. "
+                    f"The size of {dump.name} fits no output ({shapes}). "
                     "Give each output whole and in the model's order, with --board-dtype for raw files."
                 )
             # A whole output of that size is likelier than the start of a larger one, or a padded smaller one.

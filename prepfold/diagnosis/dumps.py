@@ -1,7 +1,6 @@
 """A board's outputs as people have them, and every way in which they might be laid out."""
 
-import re
-import unicodedata
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from prepfold.diagnosis.logs import is_pasted, read_numbers
 from prepfold.errors import InputError
 from prepfold.files import read_array, read_bytes, read_text
 from prepfold.graph import Array
 from prepfold.vendors.buffers import Layout
 
-_TEXT_SUFFIXES = (".txt", ".log", ".csv")
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
-_LABELS = r"\[\d+\](?=\s*[:=\[])|\bdtype=\w+|\b(?!nan\b|inf\b)(?<![\d.])[a-z_][\w.]*"
+_TEXT_SUFFIXES = (".txt", ".log", ".csv", ".tsv")
 
 
 @dataclass(frozen=True)
@@ -46,10 +44,10 @@ class Dump:
         name, partial = "the board's output", False
         if not isinstance(given, str):
             readings = [given]
-        elif re.fullmatch(rf"(?i)(?:{_NUMBER}(?![\d.])|[\s,;\[\]()]|\.\.\.)+", given):
-            readings, partial = [_numbers(given, name)], True
+        elif is_pasted(given) and not os.path.isfile(given):  # noqa: PTH113 (Path raises on a long text)
+            readings, partial = [read_numbers(given, name)], True
         elif (suffix := Path(name := given).suffix.lower()) in _TEXT_SUFFIXES:
-            readings, partial = [_numbers(read_text(given), name)], True
+            readings, partial = [read_numbers(read_text(given), name)], True
         elif suffix == ".npy":
             readings = [read_array(given)]
         else:
@@ -58,7 +56,10 @@ class Dump:
         scale, zero_point = quant or (1, 0)
         with np.errstate(invalid="ignore"):
             usable = [(each.ravel().astype(np.float64) - zero_point) * scale for each in readings]
-        return Dump(name, tuple(each for each in usable if each.size and np.isfinite(each).all()), partial)
+        finite = tuple(each for each in usable if np.isfinite(each).all())
+        if usable and not finite:
+            raise InputError(f"{name} holds NaN or infinity, as after an fp16 overflow. Give an output without them.")
+        return Dump(name, tuple(each for each in finite if each.size), partial)
 
     def views(self, shape: tuple[int, ...]) -> Iterator[View]:
         size = prod(shape)
@@ -77,12 +78,3 @@ class Dump:
                     yield View(
                         layout.unpacked(values).ravel(), None, f"NC1HWC2 or NC1HWC0, in blocks of {block} channels"
                     )
-
-
-def _numbers(text: str, name: str) -> Array:
-    """Without the words and indices that logs put between them."""
-    plain = re.sub(_LABELS, " ", unicodedata.normalize("NFKC", text).lower().replace("\N{MINUS SIGN}", "-"))
-    numbers = re.findall(_NUMBER, plain)
-    if not numbers:
-        raise InputError(f"{name} holds no numbers. Give the board's output as .npy, raw binary or text.")
-    return np.array(numbers, np.float64)

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from typing import Any
+
+import onnx
 
 from prepfold.errors import InputError, unknown_name
 from prepfold.targets.condition import Condition
@@ -39,7 +42,8 @@ def _build(chip: Chip, entries: Mapping[str, Any]) -> Target:
         if not table.get("ops", "").strip():
             raise InputError(f'Rule {key!r} needs `ops`, such as ops = "Resize Upsample".')
         when, unless = (table.get(part) and Condition.parse(table[part]) for part in ("when", "unless"))
-        return Rule(verdict(key, table), tuple(table["ops"].replace(",", " ").split()), when or None, unless or None)
+        ops = tuple(map(_spelt, table["ops"].replace(",", " ").split()))
+        return Rule(verdict(key, table), ops, when or None, unless or None)
 
     return Target(
         **asdict(chip),
@@ -47,3 +51,13 @@ def _build(chip: Chip, entries: Mapping[str, Any]) -> Target:
         unlisted=verdict("unlisted", entries["unlisted"]) if "unlisted" in entries else None,
         cost=CostModel(**entries.get("cost", {})),
     )
+
+
+def _spelt(op: str) -> str:
+    """A rule for `conv` would silently never apply."""
+    return _standard_ops().get(op.lower(), op) if "." not in op and not onnx.defs.has(op) else op
+
+
+@cache
+def _standard_ops() -> dict[str, str]:
+    return {op.lower(): op for op in ("Model", "Input", *(schema.name for schema in onnx.defs.get_all_schemas()))}

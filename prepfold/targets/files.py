@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prepfold import values
 from prepfold.errors import InputError, unknown_name
 from prepfold.files import read_toml
 from prepfold.verdicts import EVIDENCE, STATUSES
@@ -95,7 +96,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     try:
         if isinstance(version := entries.get("format"), int) and version > FORMAT:
             raise InputError(f"This prepfold reads targets up to format {FORMAT}. Upgrade prepfold.")
-        _check(entries, _SCHEMA, "")
+        entries = _checked(entries, _SCHEMA, "")
         base = _locate(entries["extends"], path.parent, families=True) if "extends" in entries else None
     except InputError as error:
         raise InputError(f"In {path}: {error}") from None
@@ -107,22 +108,22 @@ def _merged(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     return {**base, **own, **{key: _merged(base[key], own[key]) for key in tables}}
 
 
-def _check(value: Any, schema: Any, where: str) -> None:
+def _checked(value: Any, schema: Any, where: str) -> Any:
+    """With each choice spelt as the schema has it."""
     kind: Any = str if isinstance(schema, set) else type(schema) if isinstance(schema, dict | list) else schema
     if not isinstance(value, kind):
         wanted = {dict: "a table", list: "a list", str: "text in quotes", bool: "true or false"}.get(kind, "a number")
         raise InputError(f"`{where}` must be {wanted}; it is {value!r}.")
     if isinstance(schema, dict):
-        for key, item in value.items():
-            if key not in schema and "*" not in schema:
-                raise unknown_name(f"key in [{where}]:" if where else "key", key, schema)
-            _check(item, schema.get(key, schema.get("*")), f"{where}.{key}".lstrip("."))
-    elif isinstance(schema, list):
+        if unknown := [key for key in value if key not in schema and "*" not in schema]:
+            raise unknown_name(f"key in [{where}]:" if where else "key", unknown[0], schema)
+        return {k: _checked(v, schema.get(k, schema.get("*")), f"{where}.{k}".lstrip(".")) for k, v in value.items()}
+    if isinstance(schema, list):
         if not value:
             raise InputError(f"`{where}` is empty. Give at least one value.")
-        for item in value:
-            _check(item, schema[0], where)
-    elif isinstance(schema, set) and value not in schema:
-        raise unknown_name(f"`{where}` value", value, sorted(schema))
-    elif isinstance(value, _NUMBER) and not isinstance(value, bool) and not value > 0:
+        return [_checked(item, schema[0], where) for item in value]
+    if isinstance(schema, set):
+        return values.choice(sorted(schema))(f"`{where}`", value)
+    if isinstance(value, _NUMBER) and not isinstance(value, bool) and not value > 0:
         raise InputError(f"`{where}` must be positive; it is {value}.")
+    return value
