@@ -61,7 +61,7 @@ class _Sweep:
 
     def find_types(self, node: Node) -> None:
         self.types.update(output_types(self.graph, node))
-        dtype = self.graph.dtype(node.output)
+        dtype = self.graph.dtype(node.input(0))
         if dtype is not None and (shape := self.shape_from_codes(node)) is not None:
             self.types[node.output] = tensor_type(dtype, shape)
         for name in filter(None, node.outputs):
