@@ -3,12 +3,15 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import onnx
 import pytest
-from support import ROOT, save_picture
+from support import ROOT, f32, ops, save_picture
 
+import prepfold
 from models import EXAMPLES
+from models.net import Net
 from prepfold.diagnosis.catalogue import MISTAKES
 from prepfold.passes.pipeline import PASSES
 from prepfold.resize.lowerings import LOWERINGS
@@ -19,7 +22,7 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["commands", "cases"])
+@pytest.mark.parametrize("name", ["commands", "cases", "pipelines"])
 def test_every_command_runs(cli, name):
     for model, build in EXAMPLES.items():
         onnx.save(build(), f"{model}.onnx")
@@ -32,6 +35,15 @@ def test_every_command_runs(cli, name):
         assert result.exit_code == 0, (command, result.output)
     for code in re.findall(r"(?s)```python\n(.*?)```", page(name)):
         exec(code, {})
+
+
+def test_the_example_pass_works(cli, monkeypatch):
+    exec(re.findall(r"(?s)```python\n(.*?)```", page("architecture"))[0], names := {})
+    monkeypatch.setitem(PASSES, "sub-div", names["spell_out_squares"])
+    Path("chip.toml").write_text('[rules.pow]\nops = "Pow"\nstatus = "cpu"\nreason = "Slow."')
+    net = Net()
+    model = net.model(net.op("Pow", net.input([1, 3, 4, 4]), f32(2)))
+    assert ops(prepfold.convert(model, target="chip.toml").model) == ["Mul"]
 
 
 @pytest.mark.parametrize(
