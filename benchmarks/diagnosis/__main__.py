@@ -32,6 +32,8 @@ def scores(group: Sequence[Trial], found: prepfold.Diagnosis) -> dict[str, bool]
             COLUMNS[3]: first.id not in ("none", "unexplained"),
             "correct, but unexplained": first.id == "unexplained",
         }
+    if truth == {"unexplained"}:
+        return {"upside down, called unexplained": first.id == "unexplained"}
     if len(truth) > 1:
         return {"both of two mistakes first": truth == {first.id, *first.also}}
     named = {first.id} == truth

@@ -64,6 +64,7 @@ def cases(model: onnx.ModelProto, color: str, mean: np.ndarray, std: np.ndarray)
     if len(model.graph.output[0].type.tensor_type.shape.dim) == 4:
         yield Case("blocked-output", fed(), dumped=lambda output: output.transpose(0, 2, 3, 1))
         yield Case("blocked-output", fed(), dumped=_blocked)
+    yield Case("unexplained", fed(np.flipud))
     yield Case("channel-swap+int8-wrap", fed(lambda pixels: _cast(_swapped(pixels))))
     yield Case("channel-swap+stretch-letterbox", fed(_swapped), BYTES | {"fit": "letterbox"})
     yield Case("layout+not-dequantized", fed(_read_as_planes), dumped=_codes)

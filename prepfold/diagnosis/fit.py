@@ -26,6 +26,8 @@ _PLAIN_SHARE = 0.25
 class Fit:
     residual: float
     """The squared difference that is left, as a share of the output's variance."""
+    plain: float
+    """The same without whitening."""
     regions: Array
     """Its logarithm for each shot and region of the outputs, for telling a steady gain from a lucky one."""
     scatter: float
@@ -74,9 +76,10 @@ class Reading:
         left = _unexplained(self.theirs, ours)
         plain = np.log((np.mean(left**2) + self.floor) / self.variance)
         whitened = _log_volume(left, self.floor) - self.volume if len(left) > 4 * _REGIONS else plain
+        residual = np.exp(_PLAIN_SHARE * plain + (1 - _PLAIN_SHARE) * whitened)
         regions = [np.sum(part**2) / max(part.size, 1) + self.floor for part in np.array_split(left, _REGIONS)]
         scatter = (ours.var(axis=0).mean() + self.floor) / self.variance
-        return Fit(np.exp(_PLAIN_SHARE * plain + (1 - _PLAIN_SHARE) * whitened), np.log(regions), scatter, misread)
+        return Fit(residual, np.exp(plain), np.log(regions), scatter, misread)
 
     def ways(self, outputs: Sequence[Array]) -> Iterator[tuple[float, Array, dict[str, str]]]:
         """The twins' numbers as they are, and as a quantizer's codes: a rough residual, the tables, the excuses."""
@@ -118,10 +121,11 @@ def fit(evidence: Sequence[Evidence], twins: Sequence[Outputs], as_it_is: bool =
     """The geometric mean over all outputs, in which the large ones count for more."""
     fits = [each.fit(twins, as_it_is) for each in evidence]
     weights, shots = np.sqrt([each.numbers for each in evidence]), np.array([each.shot for each in evidence])
-    residual, scatter = np.exp(np.average(np.log([(each.residual, each.scatter) for each in fits]), 0, weights))
+    logs = np.log([(each.residual, each.plain, each.scatter) for each in fits])
+    residual, plain, scatter = map(float, np.exp(np.average(logs, 0, weights)))
     regions = [np.average([each.regions for each in fits], 0, weights * (shots == shot)) for shot in np.unique(shots)]
     misread = {name: detail for each in fits for name, detail in each.misread.items()}
-    return Fit(float(residual), np.array(regions), float(scatter), misread)
+    return Fit(residual, plain, np.array(regions), scatter, misread)
 
 
 def _by_channel(tensor: Array) -> Array:

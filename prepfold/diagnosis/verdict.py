@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from prepfold.diagnosis.catalogue import BY_ID
-from prepfold.diagnosis.fit import Evidence, Outputs, fit
+from prepfold.diagnosis.fit import Evidence, Fit, Outputs, fit
 from prepfold.diagnosis.search import Explanation
 from prepfold.results import Cause, Diagnosis
 
@@ -14,6 +14,7 @@ _SYSTEMATIC = 0.08
 _STANDARD_ERRORS, _MOST_UNEVEN = 2.5, 0.3
 _FITS, _FITS_AGAINST_UNRELATED = 0.6, 0.7
 """The most that may be left beyond the twins' own scatter: of the variance, and of what another picture leaves."""
+_FITS_IN_LEVEL = 0.2
 _CAUSES_LISTED = 4
 
 
@@ -29,13 +30,19 @@ def diagnosis(
         for each in (best, *others)
         if each is best or each.fit.residual <= min(start, 4 * best.fit.residual)
     ]
-    if best.fit.residual > min(_FITS, _FITS_AGAINST_UNRELATED * fit(evidence, [unrelated]).residual) + best.fit.scatter:
+    if not _fits(best.fit, fit(evidence, [unrelated])):
         causes.insert(0, cause({"unexplained": ""}, vendor, 0.0, start))
     rivals = [each for each in others if len(each.made) <= max(len(best.made), 1)]
     alike = [each for each in rivals if _gain(best, each) < _luck(best, each, numbers)]
     names = dict.fromkeys(name for each in alike for name in each.ids or ["none"] if name not in best.ids)
     notes = (_doubt(causes[0].id, list(names), numbers),) if names else ()
     return Diagnosis(causes=tuple(causes[:_CAUSES_LISTED]), numbers=numbers, notes=notes)
+
+
+def _fits(best: Fit, unrelated: Fit) -> bool:
+    """A mistake that wipes out the picture leaves no detail to match, only levels that no picture would give."""
+    has_detail = best.residual < min(_FITS, _FITS_AGAINST_UNRELATED * unrelated.residual) + best.scatter
+    return has_detail or best.plain < min(_FITS_IN_LEVEL * unrelated.plain, 1 + best.scatter)
 
 
 def _ranked(found: Sequence[Explanation], numbers: int) -> list[Explanation]:
