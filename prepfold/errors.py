@@ -1,6 +1,7 @@
 """What can go wrong, and what each kind means for the exit code."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -18,6 +19,15 @@ class VerificationError(PrepfoldError):
 
 class Refusal(Exception):
     """A rewrite does not apply. The message says why; it ends up in the report, never in a traceback."""
+
+
+@contextmanager
+def in_file(path: object) -> Iterator[None]:
+    """Says in which file the bad input is."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {path}: {error}") from None
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:

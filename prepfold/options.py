@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from prepfold import values
-from prepfold.errors import InputError, unknown_name
+from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.files import PathLike, read_toml
 from prepfold.preprocess.description import FITS, LAYOUTS, MODEL_COLORS, SOURCE_DTYPES, SOURCE_FORMATS, YUV_STANDARDS
 from prepfold.preprocess.resolve import PRESETS
@@ -160,7 +160,7 @@ class _Layer:
 
 def _read_recipe(path: Path) -> _Layer:
     entries = read_toml(path)
-    try:
+    with in_file(path):
         if entries.pop("format", RECIPE_FORMAT) != RECIPE_FORMAT:
             raise InputError(f"This prepfold reads recipes of format {RECIPE_FORMAT}. Upgrade prepfold.")
         for key, table in list(entries.items()):
@@ -170,8 +170,6 @@ def _read_recipe(path: Path) -> _Layer:
                 entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
                 del entries[key]
         layer = _Layer.of(entries)
-    except InputError as error:
-        raise InputError(f"In {path}: {error}") from None
     if "from_file" in layer.general:
         layer.general["from_file"] = str(path.parent / layer.general["from_file"])
     if targets := layer.general.get("target"):

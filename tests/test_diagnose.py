@@ -10,7 +10,7 @@ import onnx
 import pytest
 from onnxruntime.quantization import quantize_static
 from PIL import Image
-from support import IMAGENET, ROOT, picture, run, save_picture
+from support import IMAGENET, ROOT, f32, i64, picture, run, save_picture
 
 import prepfold
 from models import cases
@@ -173,6 +173,14 @@ def test_an_output_that_owes_nothing_to_the_picture_is_unexplained(diagnose):
     y = board(normalized(PIXELS))
     for output in (y * 0, np.random.default_rng(1).normal(size=y.shape)):
         assert diagnose(output, **SAID).causes[0].id == "unexplained"
+
+
+def test_an_output_whose_length_depends_on_the_picture(diagnose):
+    net = Net()
+    scores = net.op("Reshape", net.conv(net.input([1, 3, 40, 60]), 3, 2), i64(-1))
+    model = net.model(net.op("Compress", scores, net.op("Greater", scores, f32(1))))
+    np.savetxt("out.txt", run(model, nchw(normalized(PIXELS[..., ::-1])))[0][:200])
+    assert diagnose("out.txt", model, **SAID).causes[0].id == "channel-swap"
 
 
 def quantized_board(seen, per_channel):

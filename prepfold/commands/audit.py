@@ -17,10 +17,10 @@ from prepfold.passes.pipeline import LAST_PREPARATION, final, run_passes
 from prepfold.results import Audit, Finding
 from prepfold.targets.findings import Judged
 
-ATC_DYNAMIC = ("batch", "image-size", "dims", "range")
-
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+ATC_DYNAMIC = ("batch", "image-size", "dims", "range")
 
 
 def audit(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from prepfold.errors import InputError, unknown_name
+from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.options import Request, override, parse_preprocessing
 from prepfold.preprocess.description import YUV_FORMATS, Description
 from prepfold.preprocess.resolve import describe, image_layouts
@@ -62,10 +62,8 @@ def _selected(each: Imported, inputs: Mapping[str, Input], request: Request) -> 
 
 
 def _from_file(each: Imported, flags: Said, request: Request) -> dict[str, Any]:
-    try:
+    with in_file(request.from_file):
         said = parse_preprocessing(each.said)
-    except InputError as error:
-        raise InputError(f"In {request.from_file}: {error}") from None
     normalizes_unasked = ("mean" not in flags and any(said["mean"])) or ("std" not in flags and set(said["std"]) != {1})
     if flags.get("divisor", 1) != 1 and "preset" not in flags and normalizes_unasked:
         raise InputError(

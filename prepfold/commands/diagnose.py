@@ -31,6 +31,7 @@ from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
 from prepfold.results import Diagnosis
+from prepfold.vendors.buffers import DTYPES
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -74,9 +75,7 @@ def diagnose(
         found = check_buffer(inputs[name], cameras[name], shots[0][name], board_input, chip, native)
         if found.causes[0].id != "none" or not _listed(board_output):
             return found
-    dtype = board_dtype and values.choice(("float32", "float16", "int16", "int8", "uint8"))(
-        "--board-dtype", board_dtype
-    )
+    dtype = board_dtype and values.choice(DTYPES)("--board-dtype", board_dtype)
     quant = values.quantization("--board-quant", board_quant) if board_quant else None
     try:
         replay = _replay(graph, cameras, shots)

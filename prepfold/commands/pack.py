@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import io
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from prepfold.commands.calibration import CalibrationSet
 from prepfold.commands.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.commands.native import native_buffer
 from prepfold.errors import InputError
@@ -18,15 +15,15 @@ from prepfold.graph import Array
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.images import picture_files
 from prepfold.options import Options, Progress, read_options
-from prepfold.preprocess.reference import in_layout, model_pixels
 from prepfold.results import Packed
 from prepfold.targets.files import Chip
-from prepfold.vendors.horizon import is_nash
 from prepfold.vendors.rknn.native import Attributes
 from prepfold.writing import write_files
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_ONE_SET_EACH = "Make a set for each input; RKNN wants their files side by side in one list."
 
 
 def pack(
@@ -52,12 +49,10 @@ def pack(
     if Path(image).is_dir():
         if output is None or native or attributes:
             raise InputError("A folder becomes a calibration set. Name an output folder, and drop --native and --attr.")
-        packed = _calibration_set(feeding, picture_files([image]), Path(output), chip, progress)
-        others = [
-            f"This is for {feeding.name!r} alone. Make a set for each input; RKNN wants their files side by side "
-            "in one list."
-        ]
-        return replace(packed, notes=(*packed.notes, *others * (len(inputs) > 1)))
+        pictures, samples = picture_files([image]), CalibrationSet(feeding, chip or Chip())
+        samples.write(pictures, Path(output), progress)
+        notes = [*samples.notes(), *[f"This is for {feeding.name!r} alone. {_ONE_SET_EACH}"] * (len(inputs) > 1)]
+        return _packed(feeding, output, samples.sample(pictures[0]), samples.layout, notes, len(pictures))
     frame = feeding.frame(Path(image))
     if native or attributes:
         buffer, layout, notes = native_buffer(
@@ -102,48 +97,3 @@ def _frame_notes(feeding: Feeding, chip: Chip | None) -> Iterator[str]:
         yield "hrt_model_exec and the quantized ONNX take int8 instead: --source-dtype int8."
     if d and chip and chip.vendor == "rknn" and d.frame_size and d.frame_size[0] % chip.lanes:
         yield "Its rows are dense, which is right for pass_through = 0 only. Otherwise use --native."
-
-
-def _calibration_set(
-    feeding: Feeding, paths: Sequence[Path], folder: Path, chip: Chip | None, progress: Progress
-) -> Packed:
-    """RKNN and hb_mapper apply their own mean and scale to it; for the other tools it is the graph's input."""
-    vendor = chip.vendor if chip else None
-    uses_mapper = vendor == "horizon" and not (chip and is_nash(chip.chip))
-    stage = feeding.stage if vendor == "rknn" or uses_mapper else None
-    suffix = ".bin" if uses_mapper else ".npy"
-
-    def sample(path: Path) -> Array:
-        frame = feeding.frame(path)
-        if stage is None:
-            return feeding.graph_input(frame)
-        scale, zero_point = stage.dequantization if vendor == "rknn" else (1, 0)  # RKNN's mean is of the codes.
-        pixels = model_pixels(frame, stage) / scale + zero_point
-        return np.ascontiguousarray(in_layout(pixels, "nhwc", stage.model_layout), np.float32)
-
-    def contents(path: Path) -> Iterator[bytes]:
-        next(pending)
-        stream = io.BytesIO()
-        np.save(stream, array := sample(path))
-        yield array.tobytes() if uses_mapper else stream.getvalue()
-
-    pending = iter(progress(paths))
-    names = [f"{number:04}{suffix}" for number in range(len(paths))]
-    files: dict[Path, Iterable[bytes]] = {
-        folder / name: contents(path) for name, path in zip(names, paths, strict=True)
-    }
-    if vendor != "horizon":  # Its tools read every file in the folder.
-        files[folder / "dataset.txt"] = ["".join(f"{name}\n" for name in names).encode()]
-    if stale := [path.name for path in folder.glob("*") if path not in files]:
-        raise InputError(f"{folder} already holds other files, such as {stale[0]}. Name a new or empty folder.")
-    write_files(files)
-    next(pending, None)
-    layout = (feeding.stage.model_layout.upper() if feeding.stage else "as the model's input") + (
-        ", raw" if uses_mapper else ", .npy"
-    )
-    notes = ["Not normalized: the vendor's tool does that." if stage else "These are the graph's own inputs."]
-    if vendor not in ("rknn", "horizon"):
-        notes.append(
-            "prepfold knows no documented calibration form for this target; convert them if its tool wants another."
-        )
-    return _packed(feeding, folder, sample(paths[0]), layout, notes, len(paths))

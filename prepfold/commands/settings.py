@@ -19,7 +19,7 @@ from prepfold.preprocess.resolve import doubts
 from prepfold.results import Settings
 from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.base import UNNAMED_MODEL, Order, Port
-from prepfold.vendors.horizon import march_of
+from prepfold.vendors.horizon.reading import march_of
 from prepfold.vendors.registry import VENDORS, VendorFile
 from prepfold.writing import write_files
 

@@ -13,12 +13,11 @@ from prepfold.errors import InputError
 from prepfold.files import PathLike, read_array, read_bytes
 from prepfold.preprocess.reference import Array
 from prepfold.results import Unpacked
-from prepfold.vendors.buffers import Layout
+from prepfold.vendors.buffers import DTYPES, Layout
 from prepfold.vendors.rknn.native import Attributes
 from prepfold.writing import write_files
 
 LAYOUTS = ("nchw", "nhwc", "nc1hwc2", "nc1hwc0")
-DTYPES = ("int8", "uint8", "int16", "float16", "float32")
 
 
 def unpack(

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from prepfold.commands.describing import describe_inputs
 from prepfold.commands.jobs import inputs_of
 from prepfold.commands.staging import order_for
-from prepfold.errors import InputError
+from prepfold.errors import InputError, in_file
 from prepfold.graph import Graph
 from prepfold.options import Request
 from prepfold.preprocess.record import Record
@@ -25,10 +25,8 @@ def check_file(graph: Graph, request: Request, target: Target, atc_dynamic: str 
     file = VendorFile.open(str(request.from_file))
     check, ports = VENDORS[file.vendor].check, order_for(graph, target, PurePath()).ports
     assert check
-    try:
+    with in_file(file.path):
         verdicts = list(check(file.text, Checking(ports, target, atc_dynamic)))
-    except InputError as error:
-        raise InputError(f"In {file.path}: {error}") from None
     if target.vendor != file.vendor:
         verdicts.append(
             Verdict(

@@ -45,6 +45,8 @@ class Reading:
 
     def table(self, output: Array) -> Array:
         """The model's numbers that correspond to them."""
+        if output.shape != self.shape:  # A mistake can change how many boxes there are.
+            output = np.pad(output.ravel(), (0, prod(self.shape)))[: prod(self.shape)].reshape(self.shape)
         if self.view.values.size < output.size:
             return output.transpose(self.view.order or range(output.ndim)).reshape(-1, 1)[: self.view.values.size]
         return _by_channel(output)

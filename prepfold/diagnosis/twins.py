@@ -70,7 +70,7 @@ class Rounding:
 
     def ranges(self, feeds: Mapping[str, Array]) -> Array:
         values = self._exposing.run(feeds)
-        return np.array([max(values[name].max(), 0) - min(values[name].min(), 0) for name in self.tensors])
+        return np.array([values[name].max(initial=0) - values[name].min(initial=0) for name in self.tensors])
 
     def steps(self, ranges: Array, twin: Twin) -> dict[str, Array]:
         widened = ranges * _WIDEST ** np.random.default_rng(twin.seed).random(len(ranges))

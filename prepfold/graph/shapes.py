@@ -98,7 +98,7 @@ def reshaped(shape: Shape, wanted: Sequence[Dim]) -> Shape:
     symbols = Counter(dim for dim in shape if isinstance(dim, str))
     symbols.subtract(dim for dim in dims if isinstance(dim, str))
     given = prod(dim for dim in dims if isinstance(dim, int) and dim != -1)
-    rest: Dim = prod(dim for dim in shape if isinstance(dim, int)) // max(given, 1)
+    rest: Dim = _volume(shape) // max(given, 1)
     if left := [symbol for symbol, times in symbols.items() if times]:
         alone = len(left) == 1 and symbols[left[0]] == 1 and _volume(shape) == given
         rest = left[0] if alone else f"{UNNAMED}{shape}/{tuple(dims)}"

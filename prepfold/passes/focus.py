@@ -4,13 +4,12 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.build import END
 from prepfold.graph.parameters import parameters, window_pads
 from prepfold.passes.base import Job, Outcome, rewrite_each
 from prepfold.results import Change
 
 Corner = tuple[int, int]
-
-_OPEN_END = 2**31 - 1
 
 
 def fuse_focus(graph: Graph, job: Job) -> Outcome:
@@ -74,7 +73,7 @@ def _sliced(graph: Graph, name: str) -> tuple[str, Corner, tuple[int, int], list
         parts = (given.get("axes", range(count)), given["starts"], given["ends"], given.get("steps", [1] * count))
         for axis, start, end, step in zip(*parts, strict=True):
             length, index = shape[axis], axis % 4 - 2
-            if end < (length if isinstance(length, int) else _OPEN_END) or start < 0 or step < 1:
+            if end < (length if isinstance(length, int) else END) or start < 0 or step < 1:
                 raise Refusal("it does not run to the end")
             if index >= 0:
                 starts[index], steps[index] = start + step * starts[index], step * steps[index]

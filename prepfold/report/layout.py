@@ -14,7 +14,7 @@ Cell = str | tuple[str, str]
 
 _GAP = "  "
 _BAR = 30
-_CLEAR_LINE = "\r\x1b[K"
+_CLEAR_LINE = "\x1b[K"
 _Item = TypeVar("_Item")
 
 
@@ -58,7 +58,7 @@ def with_progress(items: Sequence[_Item]) -> Iterator[_Item]:
     try:
         for done, item in enumerate(items):
             bar = "#" * (_BAR * done // len(items))
-            click.echo(f"{_CLEAR_LINE}[{bar:-<{_BAR}}] {done}/{len(items)}", nl=False, err=True)
+            click.echo(f"{_CLEAR_LINE}[{bar:-<{_BAR}}] {done}/{len(items)}\r", nl=False, err=True)
             yield item
     finally:
         click.echo(_CLEAR_LINE, nl=False, err=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from prepfold.errors import InputError, unknown_name
+from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.targets.condition import Condition
 from prepfold.targets.files import Chip, read_target
 from prepfold.targets.target import CostModel, Rule, Target
@@ -16,10 +16,8 @@ from prepfold.verdicts import DOUBT, Source, Verdict
 
 def load_target(name: str, precision: str | None = None) -> Target:
     chip, entries = read_target(name, precision)
-    try:
+    with in_file(name):
         return _build(chip, entries)
-    except InputError as error:
-        raise InputError(f"In {name}: {error}") from None
 
 
 def _build(chip: Chip, entries: Mapping[str, Any]) -> Target:

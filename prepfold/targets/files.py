@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prepfold import values
-from prepfold.errors import InputError, unknown_name
+from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.files import read_toml
 from prepfold.verdicts import EVIDENCE, STATUSES
 
@@ -93,13 +93,11 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself. Point `extends` at another target.")
     entries = read_toml(path)
-    try:
+    with in_file(path):
         if isinstance(version := entries.get("format"), int) and version > FORMAT:
             raise InputError(f"This prepfold reads targets up to format {FORMAT}. Upgrade prepfold.")
         entries = _checked(entries, _SCHEMA, "")
         base = _locate(entries["extends"], path.parent, families=True) if "extends" in entries else None
-    except InputError as error:
-        raise InputError(f"In {path}: {error}") from None
     return _merged(_read(base, (*children, path.resolve())), entries) if base else entries
 
 
@@ -112,7 +110,7 @@ def _checked(value: Any, schema: Any, where: str) -> Any:
     """With each choice spelt as the schema has it."""
     kind: Any = str if isinstance(schema, set) else type(schema) if isinstance(schema, dict | list) else schema
     if not isinstance(value, kind):
-        wanted = {dict: "a table", list: "a list", str: "text in quotes", bool: "true or false"}.get(kind, "a number")
+        wanted = {dict: "a table", list: "a list", str: "text in quotes"}.get(kind, "a number")
         raise InputError(f"`{where}` must be {wanted}; it is {value!r}.")
     if isinstance(schema, dict):
         if unknown := [key for key in value if key not in schema and "*" not in schema]:

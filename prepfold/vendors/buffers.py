@@ -7,6 +7,8 @@ import numpy as np
 
 from prepfold.preprocess.reference import Array
 
+DTYPES = ("int8", "uint8", "int16", "float16", "float32")
+
 
 @dataclass(frozen=True)
 class Layout:

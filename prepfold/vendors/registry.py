@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from prepfold.errors import InputError
+from prepfold.errors import InputError, in_file
 from prepfold.files import read_text
-from prepfold.vendors import horizon, runtimes
+from prepfold.vendors import runtimes
 from prepfold.vendors.aipp import settings as aipp
 from prepfold.vendors.aipp import svp
 from prepfold.vendors.base import Imported, Vendor
+from prepfold.vendors.horizon import settings as horizon
 from prepfold.vendors.rknn import settings as rknn
 
 VENDORS: dict[str, Vendor] = {
@@ -44,7 +45,5 @@ class VendorFile:
     def inputs(self) -> list[Imported]:
         read = VENDORS[self.vendor].read
         assert read
-        try:
+        with in_file(self.path):
             return read(self.text)
-        except InputError as error:
-            raise InputError(f"In {self.path}: {error}") from None

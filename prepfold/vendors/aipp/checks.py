@@ -1,6 +1,8 @@
 """What ATC and the hardware demand of an AIPP file. Writing and auditing ask the same questions."""
 
 from collections.abc import Iterator
+from functools import partial
+from math import prod
 
 from prepfold.targets.files import Chip
 from prepfold.vendors.aipp.grammar import DEFAULTS, MATRIX, SIDES, Block, parse
@@ -8,12 +10,10 @@ from prepfold.vendors.aipp.reading import output_size
 from prepfold.vendors.base import Checking, Port
 from prepfold.verdicts import Source, Verdict
 
-Fault = tuple[str, str, str, object]
-"""A rule, its status, its reason, and whether it is broken."""
-
 _GUIDE = Source(
     "documented", "The ATC guide, AIPP (docs/zh/user_guides/atc_tools)", "https://github.com/hicann/ge/tree/ffdcbc9f"
 )
+_fault = partial(Verdict, source=_GUIDE)
 _RANGES = {
     "src_image_size": (0, 4096),
     "load_start_pos": (0, 4095),
@@ -31,154 +31,126 @@ _FRACTIONAL = ("min_chn", "var_reci_chn")
 
 def check(text: str, checking: Checking) -> Iterator[Verdict]:
     blocks = parse(text)
-    modes = {block.get("aipp_mode") for block in blocks}
-    faults: list[Fault] = [
-        (
-            "aipp-mode",
-            "unsupported",
-            "All blocks need one aipp_mode, static or dynamic.",
-            modes not in ({"static"}, {"dynamic"}),
-        )
-    ]
-    for block in blocks:
-        rank = block.get("related_input_rank", 0)
-        if rank in range(len(checking.ports)):
-            faults += _dynamic_faults({**DEFAULTS, **block}, checking.ports[rank], checking.atc_dynamic)
-            if block.get("aipp_mode") != "dynamic":
-                faults += [
-                    *block_faults(block, checking.chip),
-                    *_size_faults({**DEFAULTS, **block}, checking.ports[rank]),
-                ]
-    return (Verdict(rule, status, reason, _GUIDE) for rule, status, reason, faulty in faults if faulty)
+    if {block.get("aipp_mode") for block in blocks} not in ({"static"}, {"dynamic"}):
+        yield _fault("aipp-mode", "unsupported", "All blocks need one aipp_mode, static or dynamic.")
+    for given in blocks:
+        block = {**DEFAULTS, **given}
+        if block["related_input_rank"] in range(len(checking.ports)):
+            port = checking.ports[block["related_input_rank"]]
+            yield from _dynamic_faults(block, port, checking.atc_dynamic)
+            if block["aipp_mode"] != "dynamic":
+                yield from block_faults(given, checking.chip)
+                yield from _size_faults(block, port)
 
 
-def block_faults(given: Block, chip: Chip) -> Iterator[Fault]:
+def block_faults(given: Block, chip: Chip) -> Iterator[Verdict]:
     for key, value in given.items():
         for name, (low, high) in _RANGES.items():
             if key.startswith(name):
-                yield (
-                    "range",
-                    "unsupported",
-                    f"{key} must be within {low}..{high}; it is {value}.",
-                    not low <= value <= high,
-                )
-                yield (
-                    "range",
-                    "unsupported",
-                    f"{key} must be a whole number; it is {value}.",
-                    name not in _FRACTIONAL and value % 1,
-                )
+                if not low <= value <= high:
+                    yield _fault("range", "unsupported", f"{key} must be within {low}..{high}; it is {value}.")
+                if name not in _FRACTIONAL and value % 1:
+                    yield _fault("range", "unsupported", f"{key} must be a whole number; it is {value}.")
     block, is_nnn = {**DEFAULTS, **given}, chip.chip == "OPTG"
     kind, width = block["input_format"], block["src_image_size_w"]
     even = ["src_image_size", *["load_start_pos"] * block["crop"], *["crop_size"] * (block["crop"] and is_nnn)]
     odd = kind == "YUV420SP_U8" and any(block[f"{name}_{axis}"] % 2 for name in even for axis in "wh")
-    yield "odd-size", "unsupported", f"With YUV420SP, {' and '.join(even)} must be even.", odd
+    if odd:
+        yield _fault("odd-size", "unsupported", f"With YUV420SP, {' and '.join(even)} must be even.")
     multiple = 4 if kind == "XRGB8888_U8" else 16
-    yield (
-        "row-alignment",
-        "unsupported",
-        f"On this chip a frame's width must be a multiple of {multiple}; it is {width}.",
-        is_nnn and width % multiple,
-    )
+    if is_nnn and width % multiple:
+        yield _fault(
+            "row-alignment",
+            "unsupported",
+            f"On this chip a frame's width must be a multiple of {multiple}; it is {width}.",
+        )
     outside = any(block[f"load_start_pos_{a}"] + block[f"crop_size_{a}"] > block[f"src_image_size_{a}"] for a in "wh")
-    yield "crop", "unsupported", "The crop must lie inside a stated src_image_size.", block["crop"] and outside
+    if block["crop"] and outside:
+        yield _fault("crop", "unsupported", "The crop must lie inside a stated src_image_size.")
     widest = 4096 if chip.chip in ("OPTG", "Ascend310B1") else 1080
-    yield (
-        "padded-width",
-        "unsupported",
-        f"With padding, the output is at most {widest} wide.",
-        block["padding"] and (output_size(block) or (0,))[0] > widest,
-    )
-    yield "resize", "unsupported", "This chip's AIPP has no resize.", block["resize"] and not is_nnn
-    yield (
-        "gray-csc",
-        "unsupported",
-        "With YUV400, csc_switch must be false.",
-        kind == "YUV400_U8" and block["csc_switch"],
-    )
+    if block["padding"] and (output_size(block) or (0,))[0] > widest:
+        yield _fault("padded-width", "unsupported", f"With padding, the output is at most {widest} wide.")
+    if block["resize"] and not is_nnn:
+        yield _fault("resize", "unsupported", "This chip's AIPP has no resize.")
+    if kind == "YUV400_U8" and block["csc_switch"]:
+        yield _fault("gray-csc", "unsupported", "With YUV400, csc_switch must be false.")
     if block["csc_switch"]:
         is_yuv = kind.startswith("YUV")
         missing = [key for key in MATRIX if key not in given and DEFAULTS[key]]
-        yield (
-            "default-matrix",
-            "unknown",
-            f"Coefficients that are left out are not 0 but a default matrix's: {', '.join(missing)}.",
-            missing,
-        )
-        yield (
-            "default-bias",
-            "wrong",
-            "output_bias is left out, so it is 16, 128, 128: every value of the first channel is 16 too high. "
-            "input_bias acts only on YUV input.",
-            not is_yuv and "output_bias_0" not in given and sum(block[key] for key in MATRIX[:3]) >= 250,
-        )
-        yield (
-            "default-bias",
-            "wrong",
-            "input_bias is left out, so 16 is taken from Y, which is wrong for this full-range matrix.",
-            is_yuv and "input_bias_0" not in given and block["matrix_r0c0"] == 256,
-        )
+        if missing:
+            yield _fault(
+                "default-matrix",
+                "unknown",
+                f"Coefficients that are left out are not 0 but a default matrix's: {', '.join(missing)}.",
+            )
+        if not is_yuv and "output_bias_0" not in given and sum(block[key] for key in MATRIX[:3]) >= 250:
+            yield _fault(
+                "default-bias",
+                "wrong",
+                "output_bias is left out, so it is 16, 128, 128: every value of the first channel is 16 too high. "
+                "input_bias acts only on YUV input.",
+            )
+        if is_yuv and "input_bias_0" not in given and block["matrix_r0c0"] == 256:
+            yield _fault(
+                "default-bias",
+                "wrong",
+                "input_bias is left out, so 16 is taken from Y, which is wrong for this full-range matrix.",
+            )
     looks_unit = (
         0 < max(block[f"min_chn_{c}"] + block[f"mean_chn_{c}"] for c in range(3)) <= 1 < block["var_reci_chn_0"]
     )
-    yield (
-        "unit-mean",
-        "wrong",
-        "The mean and factor look like values for 0..1, but AIPP applies them to 0..255.",
-        looks_unit,
-    )
+    if looks_unit:
+        yield _fault(
+            "unit-mean", "wrong", "The mean and factor look like values for 0..1, but AIPP applies them to 0..255."
+        )
 
 
-def _size_faults(block: Block, port: Port) -> Iterator[Fault]:
+def _size_faults(block: Block, port: Port) -> Iterator[Verdict]:
     size, model = output_size(block), port.shape[:1:-1]
     differs = size and any(isinstance(ours, int) and ours != theirs for ours, theirs in zip(model, size, strict=False))
-    yield (
-        "size",
-        "unsupported",
-        f"AIPP gives {'x'.join(map(str, size or ()))}, but {port.name!r} is {'x'.join(map(str, model))}.",
-        differs,
-    )
+    if differs:
+        yield _fault(
+            "size",
+            "unsupported",
+            f"AIPP gives {'x'.join(map(str, size or ()))}, but {port.name!r} is {'x'.join(map(str, model))}.",
+        )
 
 
-def _dynamic_faults(block: Block, port: Port, shapes: str | None) -> Iterator[Fault]:
+def _dynamic_faults(block: Block, port: Port, shapes: str | None) -> Iterator[Verdict]:
     """`shapes` is how ATC is told that the input varies; by default, as the model suggests."""
     shapes = shapes or ("image-size" if any(isinstance(dim, str) for dim in port.shape[2:]) else None)
-    yield "dynamic-dims", "unsupported", "AIPP cannot be combined with --dynamic_dims.", shapes == "dims"
+    if shapes == "dims":
+        yield _fault("dynamic-dims", "unsupported", "AIPP cannot be combined with --dynamic_dims.")
     if block["aipp_mode"] == "dynamic":
-        frame = 1
-        for dim in port.shape:
-            frame *= dim if isinstance(dim, int) else 1
+        frame = prod(dim for dim in port.shape if isinstance(dim, int))
         smallest = frame // 2 if port.shape[1:2] == (3,) else frame  # As YUV420SP.
-        yield (
-            "max-src-image-size",
-            "unsupported",
-            f"max_src_image_size must hold a whole batch of frames: at least {smallest:,} bytes.",
-            block["max_src_image_size"] < smallest,
-        )
-        yield (
-            "dynamic-batch",
-            "unknown",
-            "With --dynamic_batch_size, set the AIPP parameters for the largest batch.",
-            shapes == "batch",
-        )
-        yield (
-            "dynamic-image-size",
-            "unknown",
-            "With --dynamic_image_size, dynamic AIPP may neither crop nor pad, and must be set to the largest size.",
-            shapes == "image-size",
-        )
-        yield "shape-range", "unknown", "With a shape range, AIPP's output must fall inside it.", shapes == "range"
+        if block["max_src_image_size"] < smallest:
+            yield _fault(
+                "max-src-image-size",
+                "unsupported",
+                f"max_src_image_size must hold a whole batch of frames: at least {smallest:,} bytes.",
+            )
+        if shapes == "batch":
+            yield _fault(
+                "dynamic-batch", "unknown", "With --dynamic_batch_size, set the AIPP parameters for the largest batch."
+            )
+        if shapes == "image-size":
+            yield _fault(
+                "dynamic-image-size",
+                "unknown",
+                "With --dynamic_image_size, dynamic AIPP may neither crop nor pad, and must have the largest size.",
+            )
+        if shapes == "range":
+            yield _fault("shape-range", "unknown", "With a shape range, AIPP's output must fall inside it.")
         return
     fixes_size = block["crop"] or block["padding"] or block["src_image_size_w"] or block["src_image_size_h"]
-    yield (
-        "dynamic-image-size",
-        "unsupported",
-        "With --dynamic_image_size, static AIPP may neither crop nor pad, and src_image_size must be 0.",
-        shapes == "image-size" and fixes_size,
-    )
-    yield (
-        "shape-range",
-        "unsupported",
-        "Static AIPP cannot be combined with a shape range on the same input.",
-        shapes == "range",
-    )
+    if shapes == "image-size" and fixes_size:
+        yield _fault(
+            "dynamic-image-size",
+            "unsupported",
+            "With --dynamic_image_size, static AIPP may neither crop nor pad, and src_image_size must be 0.",
+        )
+    if shapes == "range":
+        yield _fault(
+            "shape-range", "unsupported", "Static AIPP cannot be combined with a shape range on the same input."
+        )

@@ -81,8 +81,8 @@ def static_block(d: Description, chip: Chip) -> Block:
     block |= {f"mean_chn_{c}": int(np.floor(each)) for c, each in enumerate(mean)}
     block |= {f"min_chn_{c}": round(each % 1, 7) for c, each in enumerate(mean)}
     block |= {f"var_reci_chn_{c}": each for c, each in enumerate(factor)}
-    for _, status, reason, faulty in block_faults(block, chip):
-        require(not (faulty and status == "unsupported"), reason[0].lower() + reason[1:].rstrip("."))
+    for fault in block_faults(block, chip):
+        require(fault.status != "unsupported", fault.reason[0].lower() + fault.reason[1:].rstrip("."))
     return block
 
 

@@ -31,8 +31,7 @@ class Attributes:
 
     @staticmethod
     def parse(line: str) -> "Attributes":
-        """`index=0, name=images, dims=[1, 640, 640, 3], w_stride = 640, fmt=NHWC, type=INT8, zp=-128, "
-        "scale=0.003922`"""
+        """Such as `dims=[1, 640, 640, 3], w_stride = 640, fmt=NHWC, type=INT8, zp=-128, scale=0.003922`."""
         found = {key.lower(): value for key, value in re.findall(r"(\w+)\s*[=:]\s*(\[[^\]]*\]|[^\s,]+)", line)}
         try:
             attributes = Attributes(

@@ -1,0 +1,114 @@
+"""Writing the yaml."""
+
+from collections.abc import Mapping
+
+import yaml
+
+from prepfold.preprocess.description import Description
+from prepfold.results import Settings
+from prepfold.targets.files import Chip
+from prepfold.vendors.base import Order, Port, Vendor, per_channel, require
+from prepfold.vendors.horizon.checks import PAIRS, check
+from prepfold.vendors.horizon.reading import Entry, is_nash, read
+
+_RANGES = {"bt601-full": "regular", "bt601-video": "bt601_video"}
+_NORM_TYPES = {
+    (False, False): "no_preprocess",
+    (True, False): "data_mean",
+    (False, True): "data_scale",
+    (True, True): "data_mean_and_scale",
+}
+
+
+def usual_source(chip: Chip | None) -> Mapping[str, str]:
+    """The compiled model takes `pixel - 128`."""
+    return {"source_dtype": "int8", **({"source_layout": "nhwc"} if chip and is_nash(chip.chip) else {})}
+
+
+def write(order: Order) -> Settings:
+    march = order.chip.chip if order.chip else "bayes-e"
+    entries = [_entry(port, march) for port in order.ports]
+    keys = dict.fromkeys(key for entry in entries for key in entry)
+    blanks = {"input_space_and_range": "regular", "input_layout_rt": "NHWC", "input_shape": ""}
+    inputs = {key: ";".join(entry.get(key, blanks.get(key, "None")) for entry in entries) for key in keys}
+    folders = ["./calibration"] if len(entries) == 1 else [f"./calibration_{number}" for number in range(len(entries))]
+    calibration = {
+        "cal_data_dir": ";".join(folders),
+        "cal_data_type": ";".join(["float32"] * len(entries)),
+        "calibration_type": "default",
+    }
+    if is_nash(march):
+        calibration = {"cal_data_dir": calibration["cal_data_dir"], "calibration_type": "max"}
+    sections = {
+        "model_parameters": {
+            "onnx_model": order.model_from_file,
+            "march": march,
+            "working_dir": "model_output",
+            "output_model_file_prefix": order.model.stem,
+        },
+        "input_parameters": inputs,
+        "calibration_parameters": calibration,
+        "compiler_parameters": {"compile_mode": "latency", "optimize_level": "O2" if is_nash(march) else "O3"},
+    }
+    file = str(order.file or f"{order.model.stem}.horizon.yaml")
+    notes = [] if order.chip else ["march is bayes-e (X5), since no --target was given."]
+    notes.append(f"It needs a calibration set: `prepfold pack MODEL FOLDER -o {folders[0]}`, beside it.")
+    if any(not d.yuv for _, _, d in order.stages):
+        notes.append("The compiled model takes int8 `pixel - 128`. Casting uint8 to int8 instead wraps around.")
+    return Settings(
+        vendor="horizon",
+        fields={key: value for section in sections.values() for key, value in section.items()},
+        text=yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=200),
+        command=("hb_compile", "--config", file)
+        if is_nash(march)
+        else ("hb_mapper", "makertbin", "--config", file, "--model-type", "onnx"),
+        notes=tuple(notes),
+    )
+
+
+def _entry(port: Port, march: str) -> Entry:
+    require(";" not in port.name, f"the yaml separates names by ';', and {port.name!r} has one")
+    dims = [1 if axis == 0 and isinstance(dim, str) else dim for axis, dim in enumerate(port.shape)]
+    entry = {"input_name": port.name, "input_type_train": "featuremap", "input_layout_train": "NCHW"}
+    entry |= {"input_type_rt": "featuremap", "input_layout_rt": "NCHW", "norm_type": "no_preprocess"}
+    entry |= {"input_shape": "x".join(map(str, dims))} if all(isinstance(dim, int) for dim in dims) else {}
+    entry |= _image_entry(port.stage, march) if port.stage else {}
+    dropped = (
+        ("norm_type", "input_layout_rt")
+        if is_nash(march)
+        else ("input_layout_rt",) * (entry["input_type_rt"] == "nv12")
+    )
+    return {key: value for key, value in entry.items() if key not in dropped}
+
+
+def _image_entry(d: Description, march: str) -> Entry:
+    require(d.model_dtype == "float32", f"Horizon's tools take a float32 model, not {d.model_dtype}")
+    require(
+        d.source_format in PAIRS.get(d.model_color, ()),
+        f"the BPU does not turn {d.source_format} into {d.model_color}",
+    )
+    require(not d.geometry, "the yaml neither resizes, crops nor pads")
+    require("int8" in d.source_dtype and not d.source_quant, "the BPU takes 8-bit pixels: --source-dtype int8 or uint8")
+    require(
+        d.yuv in (None, "bt601-full") or (d.yuv, d.source_format) == ("bt601-video", "nv12"),
+        f"the BPU has no {d.yuv} for {d.source_format}",
+    )
+    require(not (d.yuv and any(side % 2 for side in d.frame_size or ())), "the BPU takes YUV only at even sizes")
+    planar = d.source_layout == "nchw" and d.source_format != "gray"
+    require(not (planar and is_nash(march)), "hb_compile takes packed pixels: --source-layout nhwc")
+    require(not (planar and d.yuv and march == "bernoulli2"), "X3 takes YUV444 only packed: --source-layout nhwc")
+    # The vendor's mean is of pixels in 0..255, whichever type carries them.
+    mean, scale = per_channel(Description(divisor=d.divisor, mean=d.mean, std=d.std))
+    shifts, scales = any(mean), set(scale) != {1}
+    entry = {"input_type_train": d.model_color, "input_layout_train": d.model_layout.upper()}
+    entry |= {
+        "input_type_rt": d.source_format,
+        "input_layout_rt": d.source_layout.upper(),
+        "norm_type": _NORM_TYPES[shifts, scales],
+    }
+    entry |= {"input_space_and_range": _RANGES[d.yuv]} if d.source_format == "nv12" and d.yuv else {}
+    entry |= {"mean_value": " ".join(map(str, mean))} if shifts else {}
+    return entry | ({"scale_value": " ".join(map(str, scale))} if scales else {})
+
+
+VENDOR = Vendor(".horizon.yaml", write, read=read, check=check, usual_source=usual_source)
