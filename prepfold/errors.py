@@ -32,6 +32,7 @@ def in_file(path: object) -> Iterator[None]:
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     choices = list(known)
-    close = get_close_matches(str(name).lower(), choices, n=1)
-    hint = f"Did you mean {close[0]!r}? " if close else ""
+    close = [each for each in choices if name and each.startswith(str(name).lower())][:4]
+    close = close or get_close_matches(str(name).lower(), choices, n=1)
+    hint = f"Did you mean {' or '.join(map(repr, close))}? " if close else ""
     return InputError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")

@@ -9,7 +9,9 @@ import pytest
 import yaml
 from support import ROOT, assert_close, noise, run, save_picture
 
+import prepfold
 from models import cases, networks
+from models.networks import classifier
 
 
 def test_ss928s_four_bad_resizes_are_flagged_and_cured(cli):
@@ -111,3 +113,36 @@ def test_aipp_is_written_checked_and_moved_into_the_graph(cli):
     assert cli("audit", "out.onnx", "--target", "ascend310p", "--from", "out.aipp.cfg").exit_code == 0
     assert "uint8 [1, 384, 256, 1]" in cli("convert", "model.onnx", "-o", "own.onnx", "--from", "out.aipp.cfg").stdout
     assert cli("verify", "model.onnx", "own.onnx").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rule"),
+    [
+        ("", "", None),
+        ("var_reci_chn_0: 0.01", "var_reci_chn_0: 58.3", "normalization"),
+        ("mean_chn_2: 103", "mean_chn_2: 123", "normalization"),
+        ("rbuv_swap_switch: false", "rbuv_swap_switch: true", "colours"),
+    ],
+)
+def test_an_edited_config_is_held_against_the_description(cli, old, new, rule):
+    prepfold.convert(classifier(32), "out.onnx", target="ascend310p", preset="imagenet")
+    Path("edited.cfg").write_text(Path("out.aipp.cfg").read_text().replace(old, new))
+    found = prepfold.audit("out.onnx", target="ascend310p", from_file="edited.cfg").findings
+    assert [each.rule for each in found if each.op_type == "Settings"] == [rule] * bool(rule)
+    for preset, differs in (("imagenet", False), ("unit", True)):
+        found = prepfold.audit(classifier(32), target="ascend310p", from_file="out.aipp.cfg", preset=preset).findings
+        assert ("normalization" in [each.rule for each in found]) == differs
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("settings --target horizon-x5 --source-dtype int8 --source-format nv12 --yuv bt601-full", "dtype uint8"),
+        ("settings --for horizon --mean 123 --scale 0.017", "--std 1/0.017"),
+        ("settings --for tnn --mean 104 117 123", "with commas"),
+        ("targets ss928", "'ss928-nnn' or 'ss928-svp'"),
+    ],
+)
+def test_a_newcomers_slips_get_their_cure(cli, command, hint):
+    result = cli(*command.split())
+    assert (result.exit_code, hint in result.stderr) == (2, True)

@@ -153,6 +153,7 @@ def test_case_1_is_diagnosed_from_its_symptoms(cli):
     first = json.loads(cli(*words, "--board-output", "out.npy", "--json").stdout)["causes"][0]
     assert (first["id"], "w_stride" in first["fix"]) == ("row-stride", True)
     pictures[0].astype(np.float16).tofile("fed.bin")
+    assert "pass_through = 0 only" in cli(*words, "--board-input", "fed.bin", "--input", "template").stdout
     assert (
         "96,774 bytes, and 97,536 are wanted"
         in cli(*words, "--board-input", "fed.bin", "--native", "--input", "template").stdout
@@ -167,6 +168,12 @@ def test_case_2_is_diagnosed_from_nine_numbers(cli):
     printed = cli("diagnose", "out.onnx", "in.png", "--board-output", " ".join(map(str, wrong))).stdout
     assert printed.startswith("int8-wrap: ")
     assert "HB_ONNXRuntime" in printed
+    fewer = prepfold.diagnose("out.onnx", "in.png", " ".join(map(str, wrong[:5])))
+    assert (fewer.causes[0].id, "the whole output" in fewer.notes[0]) == ("int8-wrap", True)
+
+
+def test_a_diagnosis_without_a_description_says_what_it_assumes(diagnose):
+    assert "plain RGB in 0..255" in diagnose(board(normalized(PIXELS)), pairs=False).notes[0]
 
 
 def test_an_output_that_owes_nothing_to_the_picture_is_unexplained(diagnose):

@@ -18,7 +18,10 @@ from prepfold.writing import refuse_overwriting
 
 R = TypeVar("R", bound=Result)
 
-_OUT_OF_MEMORY = "Memory ran out. Allow more, or check the sizes of the model's input and of the frames."
+_HINTS = {
+    "--scale": "Give each factor's reciprocal as --std, which takes fractions: --std 1/0.0171,1/0.0175,1/0.0174.",
+    "extra argument": "Join the values of a list with commas: --mean 104,117,123.",
+}
 
 
 class _Commands(click.Group):
@@ -28,15 +31,20 @@ class _Commands(click.Group):
             return super().invoke(context)
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)  # Click would exit with 1, which means findings.
-        except (prepfold.PrepfoldError, click.UsageError, MemoryError) as error:
-            message = error.format_message() if isinstance(error, click.UsageError) else str(error)
-            message = _OUT_OF_MEMORY if isinstance(error, MemoryError) else message
-            if as_json:
-                click.echo(json.dumps({"error": message}))
-            if isinstance(error, click.UsageError):
-                raise
-            click.echo(f"Error: {printable(message)}", err=True)
-            sys.exit(1 if isinstance(error, prepfold.VerificationError) else 2)
+        except click.UsageError as error:
+            hints = [hint for sign, hint in _HINTS.items() if sign in error.message]
+            _fail(" ".join([error.format_message(), *(hints or ["--help lists the flags."])]), as_json, 2)
+        except prepfold.PrepfoldError as error:
+            _fail(str(error), as_json, 1 if isinstance(error, prepfold.VerificationError) else 2)
+        except MemoryError:
+            _fail("Memory ran out. Allow more, or check the sizes of the model's input and of the frames.", as_json, 2)
+
+
+def _fail(message: str, as_json: bool, code: int) -> NoReturn:
+    if as_json:
+        click.echo(json.dumps({"error": message}))
+    click.echo(f"Error: {printable(message)}", err=True)
+    sys.exit(code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -171,7 +179,7 @@ def pack(model: str, image: str, output: str, as_json: bool, **options: Any) -> 
 @click.option("-o", "--output", required=True, metavar="FILE", help="An .npy or .png file.")
 @click.option("--shape", required=True, metavar="N,C,H,W", help="The tensor's shape in the model.")
 @click.option("--layout", metavar="nchw|nhwc|nc1hwc2|nc1hwc0", help="How the board stores it.")
-@click.option("--dtype", metavar="TYPE", help="int8, uint8, int16, float16 or float32.")
+@click.option("--dtype", metavar="TYPE", help="int8, uint8, int16, int32, float16 or float32.")
 @click.option("--block", type=click.IntRange(1), help="C2 or C0. [from the size]")
 @click.option("--w-stride", type=click.IntRange(1), help="Pixels in a stored row. [from the size]")
 @click.option("--quant", metavar="SCALE,ZP", help="Dequantize with (q - ZP) * SCALE.")
@@ -189,7 +197,7 @@ def unpack(dump: str, output: str, as_json: bool, **options: Any) -> None:
     "--board-output", multiple=True, metavar="[NAME=]FILE", help=".npy, raw, text, or pasted numbers. Repeatable."
 )
 @click.option(
-    "--board-dtype", metavar="TYPE", help="Of raw outputs: float32, float16, int16, int8, uint8. [from the size]"
+    "--board-dtype", metavar="TYPE", help="Of raw outputs: float32, float16, int32, int16, int8, uint8. [from the size]"
 )
 @click.option("--board-quant", metavar="SCALE,ZP", help="Dequantize the outputs with (q - ZP) * SCALE.")
 @click.option("--board-input", metavar="FILE", help="The buffer that was fed, to hold against what pack writes.")

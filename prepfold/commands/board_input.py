@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from prepfold.commands.feeding import Feeding
-from prepfold.commands.native import native_buffer
+from prepfold.commands.native import native_buffer, row_notes
 from prepfold.diagnosis.camera import Camera
 from prepfold.diagnosis.catalogue import ways_to_err
 from prepfold.diagnosis.dumps import Dump, View
@@ -53,5 +53,7 @@ def check_buffer(
         if name != "row-stride" and (not twist.stage or (name == "normalized-twice" and same_size and not native))
     ]
     evidence = [Evidence(0, "", [Reading(View(each), wanted.shape) for each in readings])]
-    found_all = Search(evidence, buffers, noisy=False).run(twists, pairs=True)
-    return diagnosis(evidence, found_all, buffers([UNRELATED]), vendor)
+    result = diagnosis(evidence, Search(evidence, buffers, noisy=False).run(twists, True), buffers([UNRELATED]), vendor)
+    first, *others = result.causes
+    first = replace(first, explanation="The buffer holds what `pack` writes.") if first.id == "none" else first
+    return replace(result, causes=(first, *others), notes=(*result.notes, *(() if native else row_notes(d, chip))))

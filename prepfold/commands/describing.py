@@ -39,7 +39,9 @@ def describe_inputs(
         base |= {} if is_yuv or not inputs[name].dtype.startswith("float") else usual
         if flags.get("source_format") in YUV_FORMATS:
             base.pop("source_dtype", None)
-        descriptions[name] = describe(override(base, flags), name, inputs[name].shape, inputs[name].dtype)
+        d = descriptions[name] = describe(override(base, flags), name, inputs[name].shape, inputs[name].dtype)
+        if (vendor, d.source_format, d.source_dtype) == ("horizon", "nv12", "int8"):
+            raise InputError("Horizon's runtime takes NV12 as plain bytes, not as int8. Add --source-dtype uint8.")
     return descriptions
 
 
@@ -57,6 +59,13 @@ def _selected(each: Imported, inputs: Mapping[str, Input], request: Request) -> 
         raise InputError(
             f"{request.from_file} is for a model with input {list(each.shape)}, but {name!r} is {list(shape)}. "
             "Use the model that it was written for, or fix its sizes."
+        )
+    overridden = any("model_color" in said for said in request.descriptions.values())
+    is_gray, layouts = each.said.get("model_color") == "gray", image_layouts(shape)
+    if layouts and "model_color" in each.said and not overridden and is_gray != (shape[layouts[0].index("c")] == 1):
+        raise InputError(
+            f"{request.from_file} makes a {'gray' if is_gray else 'colour'} picture, but {name!r} is {list(shape)}. "
+            "Use the model that it was written for, or fix its colour conversion."
         )
     return name
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job
 from prepfold.passes.prepare import pin_shapes
+from prepfold.preprocess.record import Record
 from prepfold.results import Diagnosis
 from prepfold.vendors.buffers import DTYPES
 
@@ -37,6 +39,11 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 BoardOutput = PathLike | Array
+
+_UNDESCRIBED = (
+    "Nothing says how the model was trained, so it is taken to expect plain RGB in 0..255. If it does not, this "
+    "answer is void: add --preset, or --model-color, --divisor, --mean and --std."
+)
 
 
 def diagnose(
@@ -83,11 +90,13 @@ def diagnose(
         # A mistake is made on all image inputs alike, as one piece of code would make it.
         scene = next(iter(cameras.values())).scene([n for n in replay.graph.body.nodes if n.kind in RESIZE_OPS])
         explanations = Search(evidence, replay.outputs, progress).run(list(ways_to_err(scene)), pairs)
-        return diagnosis(evidence, explanations, replay.outputs([UNRELATED], FLOAT), chip.vendor if chip else None)
+        result = diagnosis(evidence, explanations, replay.outputs([UNRELATED], FLOAT), chip.vendor if chip else None)
     except RunError as error:
         raise InputError(
             f"onnxruntime cannot run the model on these pictures: {error}. Check --input-shape."
         ) from error
+    is_described = request.descriptions or request.from_file or Record.of(graph.metadata).inputs
+    return result if is_described else replace(result, notes=(_UNDESCRIBED, *result.notes))
 
 
 def _listed(given: Any) -> list[Any]:
@@ -129,9 +138,10 @@ def _evidence(
             dump = Dump.read(text[len(named[0]) + 1 :] if named else text, dtype, quant)
             fitting = [(name, views) for name in named or free if (views := list(dump.views(free[name])))]
             if not fitting:
+                sizes = " or ".join(dict.fromkeys(f"{reading.size:,}" for reading in dump.readings))
                 shapes = ", ".join(f"{name} {list(shape)}" for name, shape in free.items()) or "none is left"
                 raise InputError(
-                    f"The size of {dump.name} fits no output ({shapes}). "
+                    f"{dump.name} has {sizes or 0} numbers, which fits no output ({shapes}). "
                     "Give each output whole and in the model's order, with --board-dtype for raw files."
                 )
             # A whole output of that size is likelier than the start of a larger one, or a padded smaller one.

@@ -7,6 +7,7 @@ import numpy as np
 from prepfold.commands.feeding import Feeding
 from prepfold.errors import InputError
 from prepfold.graph import Array
+from prepfold.preprocess.description import Description
 from prepfold.targets.files import Chip
 from prepfold.vendors.buffers import Layout, rknn_input_layout
 from prepfold.vendors.rknn.native import Attributes, full_range, quantized
@@ -39,6 +40,12 @@ def native_buffer(feeding: Feeding, frame: Array, chip: Chip | None, given: Attr
     if tensor.shape[1] not in (1, 3, 4):
         return buffer, f"NC1HWC2, C2 {layout.block}", notes
     return buffer[:, 0], f"NHWC, w_stride {layout.stride}", notes
+
+
+def row_notes(d: Description | None, chip: Chip | None) -> list[str]:
+    """For a frame that is not a pass-through buffer."""
+    is_ragged = d and d.frame_size and chip and chip.vendor == "rknn" and d.frame_size[0] % chip.lanes
+    return ["Its rows are dense, which is right for pass_through = 0 only. Otherwise use --native."] * bool(is_ragged)
 
 
 def _as_attributes_say(layout: Layout, given: Attributes, item_size: int) -> Layout:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from prepfold.commands.calibration import CalibrationSet
 from prepfold.commands.feeding import Feeding, chip_for, feedings, the_input
-from prepfold.commands.native import native_buffer
+from prepfold.commands.native import native_buffer, row_notes
 from prepfold.errors import InputError
 from prepfold.files import PathLike
 from prepfold.graph import Array
@@ -95,5 +95,4 @@ def _frame_notes(feeding: Feeding, chip: Chip | None) -> Iterator[str]:
         yield "It is not normalized: the vendor's settings do that."
     if d and chip and chip.vendor == "horizon" and d.source_dtype == "uint8" and not d.yuv:
         yield "hrt_model_exec and the quantized ONNX take int8 instead: --source-dtype int8."
-    if d and chip and chip.vendor == "rknn" and d.frame_size and d.frame_size[0] % chip.lanes:
-        yield "Its rows are dense, which is right for pass_through = 0 only. Otherwise use --native."
+    yield from row_notes(d, chip)

@@ -58,10 +58,11 @@ def unpack(
         if s >= dims[3] and (each := Layout(dims, b, s)).size * item.itemsize == len(data)
     ]
     if len(fitting) != 1:
+        dense = prod(dims) * item.itemsize
         problem = (
             "fit several block sizes. Give --block"
             if fitting
-            else f"do not fit; dense, it has {prod(dims) * item.itemsize:,}. Check --shape, --dtype and --block"
+            else f"do not fit; dense, it has {dense:,}. Check --dtype, --block, and that --shape is N,C,H,W"
         )
         raise InputError(f"The {len(data):,} bytes of {dump}, as {item} {layout.upper()} {list(dims)}, {problem}.")
     array = fitting[0].unpacked(np.frombuffer(data, item))

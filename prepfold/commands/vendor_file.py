@@ -4,21 +4,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 
+import numpy as np
+
 from prepfold.commands.describing import describe_inputs
 from prepfold.commands.jobs import inputs_of
 from prepfold.commands.staging import order_for
 from prepfold.errors import InputError, in_file
-from prepfold.graph import Graph
+from prepfold.graph import Array, Graph
 from prepfold.options import Request
+from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.results import Finding
 from prepfold.targets.findings import finding
 from prepfold.targets.target import Target
-from prepfold.vendors.base import Checking
+from prepfold.vendors.base import Checking, per_channel, swaps
 from prepfold.vendors.registry import VENDORS, VendorFile
 from prepfold.verdicts import Source, Verdict
 
 _OURS = Source("documented", "The file, read against the model")
+_NUMBERS = {"preset", "divisor", "mean", "std"}
+_SAME_LEVELS = 1.0
+"""People round a mean to whole levels, and AIPP's mean_chn holds no more."""
 
 
 def check_file(graph: Graph, request: Request, target: Target, atc_dynamic: str | None) -> list[Finding]:
@@ -37,14 +43,14 @@ def check_file(graph: Graph, request: Request, target: Target, atc_dynamic: str 
             )
         )
     try:
-        verdicts += _twice(graph, request, {port.name for port in ports if port.normalized_in_graph})
+        verdicts += _against_the_model(graph, request, {port.name for port in ports if port.normalized_in_graph})
     except InputError as error:
         if not any(each.status == "unsupported" for each in verdicts):
             verdicts.append(Verdict("unreadable", "wrong", str(error), _OURS))
     return [finding(target, file.path, "Settings", each) for each in dict.fromkeys(verdicts)]
 
 
-def _twice(graph: Graph, request: Request, normalizing: set[str]) -> Iterator[Verdict]:
+def _against_the_model(graph: Graph, request: Request, normalizing: set[str]) -> Iterator[Verdict]:
     record = Record.of(graph.metadata)
     # For a converted model, the record knows better than the nodes: some of those only serve a Pad.
     in_graph = {
@@ -57,7 +63,32 @@ def _twice(graph: Graph, request: Request, normalizing: set[str]) -> Iterator[Ve
     for name, stage in record.hardware.items():
         if len(stage.mean) == 4 and (shape := inputs[name].shape):  # A file is read without its alpha.
             inputs[name] = replace(inputs[name], shape=(shape[0], 3, *shape[2:]))
-    for name, d in describe_inputs(inputs, request).items():
+    # Flags that name colours help to read the file; those with numbers say what it should hold.
+    colors = {name: {k: said[k] for k in said.keys() - _NUMBERS} for name, said in request.descriptions.items()}
+    wanted = describe_inputs(inputs, request) | dict(record.hardware)
+    for name, d in describe_inputs(inputs, replace(request, descriptions=colors)).items():
         if d.normalizes and name in normalizing:
             reason = f"The file normalizes {name!r}, and so does the model. Keep one of the two."
             yield Verdict("normalized-twice", "wrong", reason, _OURS)
+        elif _levels_apart(d, wanted[name]) > _SAME_LEVELS:
+            reason = f"The file computes {d.formula} for {name!r}, but the model needs {wanted[name].formula}."
+            yield Verdict("normalization", "wrong", reason, _OURS)
+        if _color_step(d) != _color_step(wanted[name]):
+            reason = f"The file has {_color_step(d)} for {name!r}, but the model needs {_color_step(wanted[name])}."
+            yield Verdict("colours", "wrong", reason, _OURS)
+
+
+def _levels_apart(ours: Description, wanted: Description) -> float:
+    """At black and at white, in pixel levels."""
+
+    def ends(d: Description) -> Array:
+        mean, factor = np.array(per_channel(d))[:, :3]
+        return np.asarray((np.array([[0], [255]]) - 128 * (d.source_dtype == "int8") - mean) * factor)
+
+    return float(np.abs((ends(ours) - ends(wanted)) / per_channel(wanted)[1][:3]).max())
+
+
+def _color_step(d: Description) -> str:
+    if d.yuv and d.model_color != "gray":
+        return d.steps()["colour"]
+    return "red and blue swapped" if swaps(d) else "the colours in their order"

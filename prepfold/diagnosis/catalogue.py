@@ -57,8 +57,8 @@ MISTAKES = [
         "The shift between uint8 and int8 is missed or done twice",
         {
             "": "int8 input is pixel - 128, subtracted once and not merely cast. `prepfold pack` writes it.",
-            "horizon": "Give hrt_model_exec and the .bin int8 pixel - 128. HB_ONNXRuntime subtracts by itself: "
-            "give it uint8.",
+            "horizon": "hrt_model_exec and the .bin take RGB and BGR as int8 pixel - 128, but NV12 as plain uint8. "
+            "HB_ONNXRuntime subtracts by itself: give it uint8.",
             "rknn": "With pass_through = 0 feed uint8 and say RKNN_TENSOR_UINT8; with 1, feed `prepfold pack "
             "--native`.",
         },

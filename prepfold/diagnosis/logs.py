@@ -41,7 +41,10 @@ def read_numbers(text: str, name: str) -> Array:
     if stray := next((line for line in lines if not line.is_data), None):
         word = next((word for word in stray.words if not _is_number(word)), "=")
         raise InputError(f"Line {stray.number} of {name} has {word!r} among its numbers. Keep the numbers alone.")
-    return np.array([re.sub(r"(?<=[\d.])f$", "", word) for line in lines for word in line.words], np.float64)
+    is_indexed = len(lines) > 2 and all(line.words[:-1] == [str(n)] for n, line in enumerate(lines))
+    return np.array(
+        [re.sub(r"(?<=[\d.])f$", "", word) for line in lines for word in line.words[is_indexed:]], np.float64
+    )
 
 
 def _lines(text: str) -> list[_Line]:

@@ -15,6 +15,7 @@ _STANDARD_ERRORS, _MOST_UNEVEN = 2.5, 0.3
 _FITS, _FITS_AGAINST_UNRELATED = 0.6, 0.7
 """The most that may be left beyond the twins' own scatter: of the variance, and of what another picture leaves."""
 _FITS_IN_LEVEL = 0.2
+_FEW, _A_HANDFUL = 100, 16
 _CAUSES_LISTED = 4
 
 
@@ -24,18 +25,22 @@ def diagnosis(
     """`found` starts with the explanation that makes no mistake."""
     numbers, nothing = sum(each.numbers for each in evidence), found[0]
     start = fit(evidence, list(nothing.runs.values()), as_it_is=True).residual
+    baseline = fit(evidence, [unrelated])
     best, *others = _ranked(found, numbers)
+    if numbers < _FEW and not _fits(best.fit, baseline):  # Something is wrong, so the likeliest cause needs no proof.
+        best, *others = sorted((best, *others), key=lambda each: (len(each.made) > 1, each.fit.residual))
     causes = [
         cause(_details(each), vendor, 1 - each.fit.residual / start, each.fit.residual)
         for each in (best, *others)
         if each is best or each.fit.residual <= min(start, 4 * best.fit.residual)
     ]
-    if not _fits(best.fit, fit(evidence, [unrelated])):
+    if not _fits(best.fit, baseline):
         causes.insert(0, cause({"unexplained": ""}, vendor, 0.0, start))
     rivals = [each for each in others if len(each.made) <= max(len(best.made), 1)]
     alike = [each for each in rivals if _gain(best, each) < _luck(best, each, numbers)]
     names = dict.fromkeys(name for each in alike for name in each.ids or ["none"] if name not in best.ids)
     notes = (_doubt(causes[0].id, list(names), numbers),) if names else ()
+    notes = notes or (f"{numbers} numbers can fit by chance. Try the whole output.",) * (numbers < _A_HANDFUL)
     return Diagnosis(causes=tuple(causes[:_CAUSES_LISTED]), numbers=numbers, notes=notes)
 
 
@@ -72,7 +77,7 @@ def _luck(first: Explanation, second: Explanation, numbers: int) -> float:
 
 def _doubt(first: str, others: Sequence[str], numbers: int) -> str:
     pictures = dict.fromkeys(BY_ID[name].telling_image for name in (*others, first) if name != "none")
-    more = "the whole output, and " if numbers < 100 else ""
+    more = "the whole output, and " if numbers < _FEW else ""
     return f"This data cannot tell {first} from {', '.join(others)}. Try {more}{'; '.join(list(pictures)[:2])}."
 
 

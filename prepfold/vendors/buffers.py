@@ -7,7 +7,7 @@ import numpy as np
 
 from prepfold.preprocess.reference import Array
 
-DTYPES = ("int8", "uint8", "int16", "float16", "float32")
+DTYPES = ("int8", "uint8", "int16", "int32", "float16", "float32")
 
 
 @dataclass(frozen=True)
