@@ -5,11 +5,13 @@ import random
 import re
 from pathlib import Path
 
+import onnx
 import pytest
-from support import IMAGENET, ROOT, save_picture
+from support import IMAGENET, ROOT, f32, i64, save_picture
 
 import prepfold
 from models.net import Net
+from prepfold.passes.pipeline import PASSES
 
 WORDS = ["0", "-1", "1e99", "nan", "true", "[]", "{}", '""', "[1]", "x", "\uff1a", "\t", "\n", ";", "1,2", "9" * 12]
 
@@ -73,3 +75,61 @@ def test_models(cli, seed):
         changed[rng.randrange(len(data))] = rng.choice([0, 1, 2, 7, 255, rng.randrange(256)])
         Path("model.onnx").write_bytes(changed)
         survives(prepfold.convert, "model.onnx", **IMAGENET, target=rng.choice(["horizon-x3", "no-resize", "rk3588"]))
+
+
+def layered_model():
+    net = Net(14)
+    x = net.op("Pad", net.op("Sub", net.input([1, 3, 8, 8]), f32(1)), i64(0, 0, 1, 1, 0, 0, 1, 1), mode="constant")
+    x = net.op("HardSwish", net.conv(net.op("SpaceToDepth", x, blocksize=2), 12, 4))
+    x = net.op("MaxPool", net.resize(x, 2), kernel_shape=[2, 2], strides=[2, 2])
+    x = net.op("Concat", net.op("Slice", x, i64(0), i64(2), i64(1), i64(1)), x, axis=1)
+    x = net.op("Reshape", net.op("Transpose", x, perm=[0, 2, 3, 1]), i64(1, -1, 6))
+    return net.model(net.op("Softmax", net.op("MatMul", x, net.random(6, 2)), axis=1))
+
+
+def damage(model, rng):
+    """Still a well-formed file, but one number, wire or op in it is wrong."""
+    graph, number = model.graph, rng.choice([0, -1, 1, 2, 5, 99])
+    node, weight = rng.choice(graph.node), rng.choice(graph.initializer)
+    lists = [each.ints for each in node.attribute if each.ints]
+    values = onnx.numpy_helper.to_array(weight).copy()
+    match rng.randrange(9):
+        case 0 if lists:
+            rng.choice(lists)[0] = number
+        case 1 if lists:
+            rng.choice(lists).pop()
+        case 2 if node.attribute:
+            rng.choice([node.attribute.pop, lambda: setattr(node.attribute[0], "i", number)])()
+        case 3:
+            node.input.pop()
+        case 4:
+            node.input[rng.randrange(len(node.input))] = rng.choice(["", "image", weight.name])
+        case 5:
+            node.op_type = rng.choice(graph.node).op_type
+        case 6:
+            weight.CopyFrom(onnx.numpy_helper.from_array(values.ravel()[: rng.choice([-1, None])], weight.name))
+        case 7:
+            rng.choice(graph.input[0].type.tensor_type.shape.dim).dim_value = number
+        case _:
+            values.put(range(values.size)[-1:], number)
+            weight.CopyFrom(onnx.numpy_helper.from_array(values, weight.name))
+    return model
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_models_that_are_wired_wrongly(seed):
+    rng = random.Random(seed)
+    for _ in range(40):
+        target = rng.choice(["horizon-x3", "no-resize", "rk3588", "ss928-svp", "tnn"])
+        command = rng.choice([prepfold.convert, prepfold.audit])
+        survives(command, damage(layered_model(), rng), **IMAGENET, target=target, preprocess="fold")
+
+
+def test_a_fault_of_our_own_is_not_blamed_on_the_model(monkeypatch):
+    model = layered_model()
+    monkeypatch.setitem(PASSES, "sub-div", lambda graph, job: [][0])
+    with pytest.raises(IndexError):
+        prepfold.convert(model)
+    del model.graph.node[0].input[1]
+    with pytest.raises(prepfold.InputError, match=r"The model is broken.*sub_0"):
+        prepfold.convert(model)

@@ -1,6 +1,7 @@
 """The command line: a thin shell over the package's functions."""
 
 import json
+import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -33,7 +34,8 @@ class _Commands(click.Group):
             sys.exit(128 + signal.SIGINT)  # Click would exit with 1, which means findings.
         except click.UsageError as error:
             hints = [hint for sign, hint in _HINTS.items() if sign in error.message]
-            _fail(" ".join([error.format_message(), *(hints or ["--help lists the flags."])]), as_json, 2)
+            sentence = re.sub(r"(?<![.?])$", ".", error.format_message())
+            _fail(" ".join([sentence, *(hints or ["--help lists the flags."])]), as_json, 2)
         except prepfold.PrepfoldError as error:
             _fail(str(error), as_json, 1 if isinstance(error, prepfold.VerificationError) else 2)
         except MemoryError:

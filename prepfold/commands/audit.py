@@ -13,9 +13,11 @@ from prepfold.errors import InputError
 from prepfold.files import PathLike
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.options import Options, Progress, read_options
+from prepfold.passes.base import Job
 from prepfold.passes.pipeline import LAST_PREPARATION, final, run_passes
-from prepfold.results import Audit, Finding
+from prepfold.results import Assessment, Audit, Finding
 from prepfold.targets.findings import Judged
+from prepfold.verification.soundness import blaming_if_broken
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -46,9 +48,8 @@ def audit(
     plain = replace(request, from_file=None, descriptions={}) if request.from_file else request
     jobs = [make_job(graph, replace(plain, target=(name,))) for name in dict.fromkeys(request.target)]
     check_compiler([job.target for job in jobs], rknn_python)
-    assessments = []
-    findings: list[Finding] = []
-    for job in jobs:
+
+    def audited(job: Job) -> tuple[Assessment, tuple[Finding, ...]]:
         # A finding is fixable if it is gone after the very passes that `convert` runs.
         outcomes = run_passes(graph, job, progress=progress)
         prepared = outcomes[LAST_PREPARATION].graph
@@ -56,11 +57,11 @@ def audit(
         left = {_identity(each) for each in after.findings()}
         found = [replace(each, fixable=_identity(each) not in left) for each in before.findings()]
         found += check_file(prepared, request, job.target, atc_dynamic) if request.from_file else []
-        compilation = ask_compiler(prepared, job.target, rknn_python, rknn_timeout)
-        assessment, marked = assess(job.request, before, after, found, compilation)
-        assessments.append(assessment)
-        findings += marked
-    return Audit(passed=all(each.passed for each in assessments), findings=tuple(findings), targets=tuple(assessments))
+        return assess(job.request, before, after, found, ask_compiler(prepared, job.target, rknn_python, rknn_timeout))
+
+    with blaming_if_broken(graph):
+        targets, findings = zip(*map(audited, jobs), strict=True)
+    return Audit(passed=all(each.passed for each in targets), findings=sum(findings, ()), targets=targets)
 
 
 def _identity(finding: Finding) -> tuple[str, ...]:

@@ -28,6 +28,7 @@ from prepfold.targets.findings import Judged
 from prepfold.vendors.registry import VENDORS
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import Probes
+from prepfold.verification.soundness import blaming_if_broken
 from prepfold.writing import refuse_overwriting, write_files
 
 if TYPE_CHECKING:
@@ -60,11 +61,12 @@ def convert(
     probes = Probes(
         {**Record.of(original.metadata).inputs, **job.record.inputs}, picture_files(images), progress=progress
     )
-    outcomes, checks = _run_verified(original, job, probes)
-    graph = final(outcomes)
-    before, after = Judged(outcomes[LAST_PREPARATION].graph, job.target), Judged(graph, job.target)
-    compilation = ask_compiler(graph, job.target, rknn_python, rknn_timeout)
-    assessment, findings = assess(request, before, after, after.findings(), compilation)
+    with blaming_if_broken(original):
+        outcomes, checks = _run_verified(original, job, probes)
+        graph = final(outcomes)
+        before, after = Judged(outcomes[LAST_PREPARATION].graph, job.target), Judged(graph, job.target)
+        compilation = ask_compiler(graph, job.target, rknn_python, rknn_timeout)
+        assessment, findings = assess(request, before, after, after.findings(), compilation)
     settings = _settings(graph, job, output)
     unused_file = [f"{request.from_file} holds no preprocessing"] if request.from_file and not job.record.inputs else []
     conversion = Conversion(

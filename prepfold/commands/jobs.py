@@ -6,7 +6,7 @@ from prepfold.commands.describing import Input, check_names, describe_inputs, th
 from prepfold.commands.staging import hand_over
 from prepfold.errors import InputError, unknown_name
 from prepfold.graph import Graph, Shape, is_static
-from prepfold.graph.inference import MAX_ELEMENTS
+from prepfold.graph.limits import MAX_ELEMENTS
 from prepfold.graph.shapes import element_count, shape_text
 from prepfold.options import Request
 from prepfold.passes.base import Job
@@ -84,5 +84,5 @@ def pinned_shapes(graph: Graph, request: Request) -> dict[str, tuple[int, ...]]:
 def _fits(declared: Shape | None, shape: Shape) -> bool:
     return declared is None or (
         len(declared) == len(shape)
-        and all(isinstance(old, str) or old == new for old, new in zip(declared, shape, strict=True))
+        and all(isinstance(old, str) or old in (0, new) for old, new in zip(declared, shape, strict=True))
     )

@@ -39,9 +39,10 @@ def diagnosis(
     rivals = [each for each in others if len(each.made) <= max(len(best.made), 1)]
     alike = [each for each in rivals if _gain(best, each) < _luck(best, each, numbers)]
     names = dict.fromkeys(name for each in alike for name in each.ids or ["none"] if name not in best.ids)
-    notes = (_doubt(causes[0].id, list(names), numbers),) if names else ()
-    notes = notes or (f"{numbers} numbers can fit by chance. Try the whole output.",) * (numbers < _A_HANDFUL)
-    return Diagnosis(causes=tuple(causes[:_CAUSES_LISTED]), numbers=numbers, notes=notes)
+    notes = [_doubt(causes[0].id, list(names), numbers)] if names else []
+    if numbers < _A_HANDFUL and not notes:
+        notes.append(f"{numbers} numbers can fit by chance. Try the whole output.")
+    return Diagnosis(causes=tuple(causes[:_CAUSES_LISTED]), numbers=numbers, notes=tuple(notes))
 
 
 def _fits(best: Fit, unrelated: Fit) -> bool:

@@ -5,21 +5,16 @@ found together. onnxruntime computes the values, so folding them cannot change a
 """
 
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
 
-from prepfold.errors import InputError
 from prepfold.graph.ir import UNNAMED, Array, Block, Dim, Graph, Node, Shape, tensor_type
+from prepfold.graph.limits import check_limits
 from prepfold.graph.runtime import RunError, Session
-from prepfold.graph.shapes import RESIZE_OPS, element_count, output_types, reshaped, resize_scales, shape_text
+from prepfold.graph.shapes import element_count, output_types, reshaped
 
-MAX_ELEMENTS = 2**31
-"""Eight times a 4K frame with 32 channels. A larger tensor is a mistake, and would exhaust memory."""
-MAX_RESIZED_LENGTH, MAX_SCALE = 2**20, 2**14
-"""A Resize's matrices have a row for each output, however few channels there are."""
 _MAX_GROWTH = 2**22
 """A value is not computed ahead if that adds more elements to the model than this."""
 
@@ -52,7 +47,7 @@ class _Sweep:
             for inner in node.blocks.values():
                 self.block(inner)
             self.find_types(node)
-            _check_size(self.graph, node)
+            check_limits(self.graph, node)
             self.find_values(node)
             if node.reads and all(map(self.graph.is_constant, node.reads)) and not node.op.startswith("Random"):
                 self.fixed.update(node.outputs)
@@ -158,19 +153,3 @@ class _Sweep:
                 for new, old in zip(found, declared, strict=True)
             ]
             self.types[name] = tensor_type(dtype, dims)
-
-
-def _check_size(graph: Graph, node: Node) -> None:
-    for shape in filter(None, map(graph.shape, filter(None, node.outputs))):
-        lengths, limit = [dim for dim in shape if isinstance(dim, int)], ""
-        if prod(lengths) > MAX_ELEMENTS:
-            limit = f"{MAX_ELEMENTS:,} elements"
-        elif node.kind in RESIZE_OPS and max(lengths, default=0) > MAX_RESIZED_LENGTH:
-            limit = f"{MAX_RESIZED_LENGTH:,} on one axis"
-        elif node.kind in RESIZE_OPS and max(resize_scales(graph, node, len(shape)) or [1]) > MAX_SCALE:
-            limit = f"{MAX_SCALE:,} times its input"
-        if limit:
-            raise InputError(
-                f"{node.op} {node.label!r} makes a tensor of shape {shape_text(shape)}, above the limit of {limit}. "
-                "Check its scales or shape, and the input's size."
-            )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from prepfold.errors import InputError
 from prepfold.graph import Array, Graph, Shape
 from prepfold.graph.ir import UNNAMED
 from prepfold.graph.runtime import RunError
@@ -132,6 +133,8 @@ def _pictures(
     probe: Probe, rng: np.random.Generator, shape: Sequence[int], layout: str, size: tuple[int, int] | None = None
 ) -> Array:
     width, height = size or (shape[layout.index("w")], shape[layout.index("h")])
+    if 0 in shape:
+        raise InputError(f"An image input has shape {list(shape)}, which is empty. Give its size with --input-shape.")
     return np.stack([probe.paint(rng, height, width) for _ in range(shape[0])])
 
 

@@ -60,7 +60,9 @@ def fold_into_conv(b: Front, conv: Node, job: Job) -> Folded:
     if p.axis != 1:
         raise Refusal("the image's channels are not the Conv's channels")
     p = b.laid_out(p)
-    kernel = b.constant(conv.inputs[1]).shape[2:]
+    outputs, _, *kernel = b.constant(conv.inputs[1]).shape
+    if conv.input(2) and b.constant(conv.inputs[2]).shape != (outputs,):  # Older onnxruntime runs such a model.
+        raise Refusal("its bias does not have one value for each channel")
     pads = conv.attrs.get("auto_pad", "").startswith("SAME") and set(kernel) != {1}
     if not p.affine.offset.any() or not (pads or any(conv.attrs.get("pads", ()))):
         return _conv(b, conv, p, "")
