@@ -147,11 +147,13 @@ def test_verify_reads_the_description_from_the_converted_model(cli):
         prepfold.verify("out.onnx", "model.onnx")
 
 
-@pytest.mark.parametrize("change", ["nothing", "weight", "attribute", "opset", "operands"])
+@pytest.mark.parametrize("change", ["nothing", "weight", "attribute", "opset", "operands", "type"])
 def test_only_versions_that_compute_alike_share_a_run(change):
     def version(change):
         net = Net(12 if change == "opset" else 13)
         x = net.input([1, 3, 4, 4])
+        scale, zero = np.array(1 / 255, np.float32), np.array(0, "int8" if change == "type" else "uint8")
+        x = net.op("DequantizeLinear", net.op("QuantizeLinear", x, scale, zero), scale, zero)
         y = net.op("Mul", x, np.array(2 + (change == "weight"), np.float32))
         y = net.op(
             "Softmax", net.op("Sub", *((x, y) if change == "operands" else (y, x))), axis=1 + (change == "attribute")

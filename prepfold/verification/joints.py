@@ -32,8 +32,9 @@ def computes_alike(first: Graph, second: Graph) -> bool:
     def outline(graph: Graph) -> list[object]:
         blocks = [graph.body, *graph.body.wiring.inner_blocks]
         ends = [(name, graph.type(name)) for block in blocks for name in (*block.inputs, "", *block.outputs)]
-        nodes = [(node.outputs, graph.opsets.get(node.domain)) for node in graph.nodes]
-        return [nodes, ends, graph.header.functions]
+        # A function's overload is among the extras.
+        nodes = [(node.outputs, graph.opsets.get(node.domain), node.domain and node.extras) for node in graph.nodes]
+        return [nodes, ends, graph.header.functions, graph.header.graph.sparse_initializer]
 
     pairs = zip(first.nodes, second.nodes, strict=True)
     return outline(first) == outline(second) and all(_same(first, ours, second, theirs) for ours, theirs in pairs)
@@ -56,7 +57,9 @@ def _equal(first: Any, second: Any) -> bool:
     if isinstance(first, Block) and isinstance(second, Block):
         return first.outputs == second.outputs  # Their nodes are compared in their own right.
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        return first is second or np.array_equal(first, second)
+        return first is second or (
+            np.array_equal(first, second) and np.asarray(first).dtype == np.asarray(second).dtype
+        )
     return bool(first == second)
 
 
