@@ -105,7 +105,7 @@ def show_check(check: Check) -> None:
     rows = [
         ("largest error", f"{check.max_error:.1e} of the tensor's largest value; the limit is {check.tolerance:.0e}"),
         ("at the outputs", "not compared" if check.output_error is None else f"{check.output_error:.1e}"),
-        ("cosine", f"{check.cosine:.6f} (never decides)"),
+        ("cosine", "not compared" if check.output_error is None else f"{check.cosine:.6f} (never decides)"),
         ("compared", f"{counted(check.tensors, 'tensor')} on {'; '.join(check.probes)}"),
     ]
     section("Evidence", rows if check.tensors else [])

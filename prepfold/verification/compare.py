@@ -38,7 +38,10 @@ def compare(
             _run(reference, trials, probes)
     except RunError as error:
         for trial in trials:
-            trial.tally.unverified.append(f"the whole model, since onnxruntime cannot run the original ({error})")
+            trial.tally.unverified.append(
+                f"the whole model, since onnxruntime cannot run the original ({error}); "
+                "only the rewritten regions were compared, each on its own"
+            )
     for trial in trials:
         trial.check_regions(probes)
     return [trial.tally.check() for trial in trials]
