@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import count
+from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -203,10 +204,7 @@ class _Reader:
     def loaded(self, proto: TensorProto) -> TensorProto:
         tensor = _without(proto)
         if uses_external_data(tensor):
-            path = Path(self.folder, ExternalDataInfo(tensor).location).resolve()
-            if not path.is_relative_to(Path(self.folder).resolve()):  # Older onnx follows links and checks less.
-                raise PermissionError(f"{path} lies outside the model's folder")
-            self.data_files.add(path)
+            self.data_file(tensor)
             load_external_data_for_tensor(tensor, self.folder)
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
@@ -215,7 +213,21 @@ class _Reader:
     def tensor(self, proto: TensorProto) -> Array | TensorProto:
         if proto.data_type not in _NUMPY_TYPES:
             return self.loaded(proto)
-        return numpy_helper.to_array(self.loaded(proto) if uses_external_data(proto) else proto)
+        if not uses_external_data(proto):
+            return numpy_helper.to_array(proto)
+        # By way of a TensorProto it would be copied twice, and could not exceed 2 GB.
+        dtype, info = np.dtype(helper.tensor_dtype_to_np_dtype(proto.data_type)), ExternalDataInfo(proto)
+        size = info.length // dtype.itemsize if info.length else prod(proto.dims)
+        return np.fromfile(self.data_file(proto), dtype, size, offset=info.offset or 0).reshape(tuple(proto.dims))
+
+    def data_file(self, tensor: TensorProto) -> Path:
+        path = Path(self.folder, ExternalDataInfo(tensor).location).resolve()
+        if not path.is_relative_to(Path(self.folder).resolve()):
+            raise PermissionError(f"{path} lies outside the model's folder")
+        if not path.is_file():
+            raise FileNotFoundError(f"there is no file {path}")
+        self.data_files.add(path)
+        return path
 
     def claim(self, name: str) -> str:
         if not isinstance(name, str):
