@@ -9,7 +9,7 @@ import onnx
 from benchmarks.corpus import TRAINED, UNTRAINED
 from benchmarks.process import side_by_side
 
-SHAPES = {"segformer": "1,3,256,256", "mnv3_detection_opt": "1,3,224,224"}
+SHAPES = {"segformer": "1,3,256,256"}
 
 
 def commands(path: Path, output: Path, targets: list[str]) -> dict[str, list[object]]:
@@ -28,7 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--targets", default="rk3588,horizon-x5")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     targets = args.targets.split(",")
     print(f"| Model | onnxslim | onnxsim | {' | '.join(['No target', *targets])} |")

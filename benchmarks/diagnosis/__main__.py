@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--photographs", choices=PHOTOGRAPHS, default="held-out")
     parser.add_argument("--together", action="store_true", help="give each diagnosis all three photographs")
     parser.add_argument("--no-pairs", action="store_true")
+    parser.add_argument("--first", type=int, default=3, help="diagnose only so many of the photographs")
     args = parser.parse_args()
     board = partial(on_onnxruntime, per_channel=not args.per_tensor)
     board = partial(on_rknn, python=args.rknn_python) if args.rknn_python else board
@@ -68,6 +69,8 @@ def main() -> None:
         for path in (each for each in args.models if each.stem in TRAINED):
             slowest = 0.0
             for group in grouped(trials(path, board, PHOTOGRAPHS[args.photographs]), args.together):
+                if group[0].photograph not in PHOTOGRAPHS[args.photographs][: args.first]:
+                    continue
                 start = time.perf_counter()
                 found = diagnosed(path, group, not args.no_pairs)
                 slowest = max(slowest, time.perf_counter() - start)

@@ -33,8 +33,8 @@ class Trial:
     photograph: str
     outputs: Tensors
     options: dict[str, object]
-    case: int = 0
-    error_ratio: float = 1.0
+    case: int
+    error_ratio: float
     """The squared error against the float model, over what quantization alone gives on this photograph."""
 
 
