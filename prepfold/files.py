@@ -32,14 +32,11 @@ def read_text(path: PathLike) -> str:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
-        entries = tomli.loads(read_text(path))
+        return tomli.loads(read_text(path))
     except tomli.TOMLDecodeError as error:
         raise InputError(
             f'{path} is not valid TOML: {error}. Write lines such as key = "text" or key = [1, 2, 3].'
         ) from error
-    if not entries:
-        raise InputError(f"{path} is empty. Check that it was saved.")
-    return entries
 
 
 def read_array(path: PathLike) -> npt.NDArray[Any]:

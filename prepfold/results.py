@@ -243,7 +243,7 @@ class Cause:
     explanation: str
     fix: str
     removed: float
-    """The share of the squared difference between board and model that it removes."""
+    """The share that it removes of the squared difference between board and model, beyond int8 noise and whitened."""
     residual: float
     """What is then left, as a share of the output's standard deviation."""
 

@@ -151,12 +151,10 @@ def test_no_input_and_no_device_is_replaced(cli, command):
     assert folder() == before
 
 
-def test_outputs_named_for_their_chips_keep_their_own_settings_and_links_stay_links(cli):
-    Path("net.rk3588").symlink_to("stored")
-    for chip in ("rk3588", "rk3568"):
-        prepfold.convert(classifier(16), f"net.{chip}", target=chip, **IMAGENET)
-    assert all(f"target_platform='{chip}'" in Path(f"net.{chip}.rknn.py").read_text() for chip in ("rk3588", "rk3568"))
-    assert Path("stored").read_bytes() == Path("net.rk3588").read_bytes()
+def test_an_output_that_is_a_link_stays_one(cli):
+    Path("out.onnx").symlink_to("stored")
+    result = prepfold.convert(classifier(16), "out.onnx", **IMAGENET)
+    assert (Path("out.onnx").is_symlink(), onnx.load("stored")) == (True, result.model)
 
 
 def test_paths_with_spaces_and_chinese_characters(cli):

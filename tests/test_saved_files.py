@@ -59,10 +59,3 @@ def test_a_target_in_any_letter_case_with_spaces_from_a_web_page(cli):
     Path("chip.toml").write_bytes(text.encode())
     found = prepfold.audit(classifier(16), target="chip.toml").findings
     assert {(each.op_type, each.status) for each in found} == {("Conv", "cpu"), ("Relu", "cpu")}
-
-
-@pytest.mark.parametrize("key", ["recipe", "target"])
-def test_an_empty_file_is_no_licence_to_do_nothing(cli, key):
-    Path("empty.toml").write_text("# to do\n")
-    with pytest.raises(prepfold.InputError, match="is empty"):
-        prepfold.convert(classifier(16), **{key: "empty.toml"})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -96,7 +95,7 @@ def _settings(graph: Graph, job: Job, output: PathLike | None) -> Settings | Non
     if job.target.vendor is None:
         return None
     vendor, model = VENDORS[job.target.vendor], Path(output or "model.onnx")
-    file = model.with_name(re.sub(r"(?i)\.onnx$", "", model.name) + vendor.suffix) if output else None
+    file = model.with_suffix(vendor.suffix) if output else None
     try:
         written = vendor.write(order_for(graph, job.target, model, file))
     except Refusal as refusal:
