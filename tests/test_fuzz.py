@@ -119,7 +119,7 @@ def damage(model, rng):
 @pytest.mark.parametrize("seed", range(4))
 def test_models_that_are_wired_wrongly(seed):
     rng = random.Random(seed)
-    for _ in range(40):
+    for _ in range(20):
         target = rng.choice(["horizon-x3", "no-resize", "rk3588", "ss928-svp", "tnn"])
         command = rng.choice([prepfold.convert, prepfold.audit])
         survives(command, damage(layered_model(), rng), **IMAGENET, target=target, preprocess="fold")

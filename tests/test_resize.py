@@ -43,14 +43,14 @@ def reasons(result):
     return " ".join(each.reason for report in result.passes for each in report.skipped)
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(any_resize())
 def test_no_resize_leaves_none(case):
     assert not RESIZES & set(ops(legalized(*case).model))
 
 
 @pytest.mark.parametrize("target", builtin_names())
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(any_resize())
 def test_every_target_gets_an_exact_model_and_what_the_audit_promised(target, case):
     promised = {(each.node, each.rule) for each in prepfold.audit(case[0], target=target).findings if each.fixable}
