@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -71,8 +72,9 @@ def test_writing_then_reading_gives_the_same_description(tmp_path, vendor, said)
     for key in ("model_color", "source_format", "source_layout", "geometry"):
         assert getattr(ours, key) == getattr(theirs, key)
     rgba = np.random.default_rng(0).integers(0, 256, (1, *ours.frame_size[::-1], 4), np.uint8)
-    # One frame for both: a file that keeps Y alone cannot say whether it is BT.601's or BT.709's.
-    assert_close(*([model_input(frame_of(rgba, ours), each)] for each in (ours, theirs)), tolerance=1e-5)
+    # One standard for both frames: a file that keeps Y alone cannot say whether it is BT.601's or BT.709's.
+    inputs = ([model_input(frame_of(rgba, replace(each, yuv=ours.yuv)), each)] for each in (ours, theirs))
+    assert_close(*inputs, tolerance=1e-5)
 
 
 @pytest.mark.parametrize("target", ["rk3588", "horizon-x5", "horizon-s100", "ascend310", "ss928-svp", "tnn"])
