@@ -21,13 +21,14 @@ class RunError(Exception):
 
 
 class Session:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, threads: int = 0) -> None:
+        """0 threads is one for each core."""
         model, self._weights = to_skeleton(_without_saturation(graph))
         model.ir_version = min(model.ir_version, _WIDELY_READ_IR)
         options = onnxruntime.SessionOptions()
         # Its optimizer has changed Resize results before: github.com/microsoft/onnxruntime/issues/28448
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+        options.log_severity_level, options.intra_op_num_threads = 4, threads
         # Several sessions take turns, so none may sit on memory or cores between runs.
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -8,14 +8,20 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
-from prepfold.graph.shapes import unfused
-from prepfold.passes.base import Job, Outcome, rewrite_objected
+from prepfold.graph.shapes import FUSED_OPS, unfused
+from prepfold.passes.base import Job, Outcome, rewrite_each, rewrite_objected
+from prepfold.results import Change
 
 Decomposition = Callable[[Builder, Node], str]
 
 
 def decompose(graph: Graph, job: Job) -> Outcome:
     return rewrite_objected(graph, job, DECOMPOSITIONS, spell_out)
+
+
+def unfuse(graph: Graph, job: Job) -> Outcome:
+    """Whatever the target: no converter takes onnxruntime's fused layers."""
+    return rewrite_each(graph, job, FUSED_OPS, lambda b, node: Change(node=node.label, summary=spell_out(b, node)))
 
 
 def spell_out(b: Builder, node: Node) -> str:
