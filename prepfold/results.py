@@ -246,6 +246,8 @@ class Cause:
     """The share that it removes of the squared difference between board and model, beyond int8 noise and whitened."""
     residual: float
     """What is then left, as a share of the output's standard deviation."""
+    log_odds: float = 0.0
+    """The natural logarithm of how much likelier the output is with this cause than with no mistake."""
 
 
 @dataclass(frozen=True, kw_only=True)

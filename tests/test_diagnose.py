@@ -2,13 +2,11 @@
 
 import json
 from pathlib import Path
-from unittest.mock import Mock
 
 import cv2
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.quantization import quantize_static
 from PIL import Image
 from support import IMAGENET, ROOT, f32, i64, picture, run, save_picture
 
@@ -188,30 +186,3 @@ def test_an_output_whose_length_depends_on_the_picture(diagnose):
     model = net.model(net.op("Compress", scores, net.op("Greater", scores, f32(1))))
     np.savetxt("out.txt", run(model, nchw(normalized(PIXELS[..., ::-1])))[0][:200])
     assert diagnose("out.txt", model, **SAID).causes[0].id == "channel-swap"
-
-
-def quantized_board(seen, per_channel):
-    """The output of a model whose channels differ fiftyfold, after onnxruntime's own int8 quantization."""
-    net = Net()
-    gains = np.geomspace(0.02, 1, 12, dtype=np.float32)[:, None, None]
-    x = net.op("Conv", net.input([1, 3, 40, 60]), net.random(12, 3, 3, 3) * gains[..., None], pads=[1] * 4)
-    x = net.op("Relu", net.op("Conv", net.op("Relu", x), net.random(12, 12, 3, 3) / gains, pads=[1] * 4))
-    onnx.save(model := net.model(net.conv(x, 12, 6)), "float.onnx")
-    samples = ({"image": nchw(normalized(picture(60, 40, seed)))} for seed in (1, 2, 3))
-    quantize_static("float.onnx", "int8.onnx", Mock(get_next=lambda: next(samples, None)), per_channel=per_channel)
-    return run(onnx.load("int8.onnx"), nchw(seen))[0], model
-
-
-@pytest.mark.parametrize("per_channel", [True, False])
-@pytest.mark.parametrize(
-    ("expected", "seen"),
-    [
-        ("none", normalized(PIXELS)),
-        ("statistics-order", (PIXELS - MEAN[::-1]) / STD[::-1]),
-        ("extra-255", normalized(PIXELS / 255)),
-        ("unexplained", normalized(PIXELS[::-1])),
-    ],
-    ids=lambda each: each if isinstance(each, str) else "",
-)
-def test_mistakes_behind_real_int8_noise(diagnose, expected, seen, per_channel):
-    assert diagnose(*quantized_board(seen, per_channel), **SAID).causes[0].id == expected

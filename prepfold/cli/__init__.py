@@ -202,6 +202,12 @@ def unpack(dump: str, output: str, as_json: bool, **options: Any) -> None:
     "--board-dtype", metavar="TYPE", help="Of raw outputs: float32, float16, int32, int16, int8, uint8. [from the size]"
 )
 @click.option("--board-quant", metavar="SCALE,ZP", help="Dequantize the outputs with (q - ZP) * SCALE.")
+@click.option(
+    "--calibration",
+    multiple=True,
+    metavar="PATH",
+    help="A picture or folder that the converter calibrated on. Repeatable.",
+)
 @click.option("--board-input", metavar="FILE", help="The buffer that was fed, to hold against what pack writes.")
 @click.option("--native", is_flag=True, help="That buffer is for RKNN's pass-through.")
 @click.option("--no-pairs", is_flag=True, help="Try single mistakes only, which is faster.")

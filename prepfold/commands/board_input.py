@@ -11,8 +11,10 @@ from prepfold.commands.native import native_buffer, row_notes
 from prepfold.diagnosis.camera import Camera
 from prepfold.diagnosis.catalogue import ways_to_err
 from prepfold.diagnosis.dumps import Dump, View
-from prepfold.diagnosis.fit import Evidence, Outputs, Reading
-from prepfold.diagnosis.search import Search
+from prepfold.diagnosis.fit import Outputs
+from prepfold.diagnosis.readings import Evidence, Reading
+from prepfold.diagnosis.search import search
+from prepfold.diagnosis.trials import Trials
 from prepfold.diagnosis.twins import FLOAT, Twin
 from prepfold.diagnosis.twists import UNRELATED, Twist
 from prepfold.diagnosis.verdict import cause, diagnosis
@@ -52,8 +54,8 @@ def check_buffer(
         for name, twist in ways_to_err(camera.scene())
         if name != "row-stride" and (not twist.stage or (name == "normalized-twice" and same_size and not native))
     ]
-    evidence = [Evidence(0, "", [Reading(View(each), wanted.shape) for each in readings])]
-    result = diagnosis(evidence, Search(evidence, buffers, noisy=False).run(twists, True), buffers([UNRELATED]), vendor)
+    evidence = [Evidence(0, "", [Reading(View(each), wanted.shape, wanted.dtype.kind == "f") for each in readings])]
+    result = diagnosis(evidence, search(Trials(evidence, buffers), twists, True), buffers([UNRELATED]), vendor)
     first, *others = result.causes
     first = replace(first, explanation="The buffer holds what `pack` writes.") if first.id == "none" else first
     return replace(result, causes=(first, *others), notes=(*result.notes, *(() if native else row_notes(d, chip))))

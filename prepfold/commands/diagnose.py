@@ -16,9 +16,10 @@ from prepfold.commands.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.diagnosis.camera import Camera
 from prepfold.diagnosis.catalogue import ways_to_err
 from prepfold.diagnosis.dumps import Dump
-from prepfold.diagnosis.fit import Evidence, Reading
+from prepfold.diagnosis.readings import Evidence, Reading
 from prepfold.diagnosis.replay import Replay, Shot, feeds
-from prepfold.diagnosis.search import Search
+from prepfold.diagnosis.search import search
+from prepfold.diagnosis.trials import Trials
 from prepfold.diagnosis.twins import FLOAT
 from prepfold.diagnosis.twists import UNRELATED
 from prepfold.diagnosis.verdict import diagnosis
@@ -28,9 +29,11 @@ from prepfold.graph import Array, Graph
 from prepfold.graph.runtime import RunError
 from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.images import picture_files, read_picture
 from prepfold.options import Options, Progress, read_options
 from prepfold.passes.base import Job
-from prepfold.passes.prepare import pin_shapes
+from prepfold.passes.decompose import unfuse
+from prepfold.passes.prepare import fold_constants, inline_functions, pin_shapes
 from prepfold.preprocess.record import Record
 from prepfold.results import Diagnosis
 from prepfold.vendors.buffers import DTYPES
@@ -54,6 +57,7 @@ def diagnose(
     board_input: PathLike | None = None,
     board_dtype: str | None = None,
     board_quant: str | tuple[float, int] | None = None,
+    calibration: PathLike | Sequence[PathLike] = (),
     native: bool = False,
     pairs: bool = True,
     progress: Progress = iter,
@@ -64,6 +68,7 @@ def diagnose(
     `images` has one picture for each input, and then again for each further run. `board_output` has the
     outputs of each run in turn: files, arrays or pasted numbers, as `NAME=...` where the order leaves a doubt.
     `board_input` is the buffer that was fed, which is a pass-through buffer if `native` is set.
+    `calibration` names the pictures, or folders of them, that the converter calibrated on.
     """
     request = read_options(options)
     graph = load_graph(model)
@@ -85,11 +90,11 @@ def diagnose(
     dtype = board_dtype and values.choice(DTYPES)("--board-dtype", board_dtype)
     quant = values.quantization("--board-quant", board_quant) if board_quant else None
     try:
-        replay = _replay(graph, cameras, shots)
+        replay = _replay(graph, cameras, shots, picture_files(_listed(calibration)), progress)
         evidence = list(_evidence(_listed(board_output), replay.outputs((), FLOAT), dtype, quant))
         # A mistake is made on all image inputs alike, as one piece of code would make it.
         scene = next(iter(cameras.values())).scene([n for n in replay.graph.body.nodes if n.kind in RESIZE_OPS])
-        explanations = Search(evidence, replay.outputs, progress).run(list(ways_to_err(scene)), pairs)
+        explanations = search(Trials(evidence, replay.outputs, progress), list(ways_to_err(scene)), pairs, replay.twin)
         result = diagnosis(evidence, explanations, replay.outputs([UNRELATED], FLOAT), chip.vendor if chip else None)
     except RunError as error:
         raise InputError(
@@ -115,9 +120,14 @@ def _shots(inputs: Mapping[str, Feeding], paths: Sequence[PathLike]) -> list[dic
     ]
 
 
-def _replay(graph: Graph, cameras: Mapping[str, Camera], shots: Sequence[Shot]) -> Replay:
+def _replay(
+    graph: Graph, cameras: Mapping[str, Camera], shots: Sequence[Shot], calibration: Sequence[Path], progress: Progress
+) -> Replay:
     shapes = {name: each.shape for name, each in feeds(cameras, shots[0], ()).items()}
-    return Replay(pin_shapes(graph, Job(shapes=shapes)).graph, cameras, shots)
+    job = Job(shapes=shapes)
+    for prepare in (inline_functions, pin_shapes, fold_constants, unfuse):  # As it was on its way to the board.
+        graph = prepare(graph, job).graph
+    return Replay(graph, cameras, shots, map(read_picture, calibration), progress)
 
 
 def _evidence(
@@ -147,4 +157,4 @@ def _evidence(
             # A whole output of that size is likelier than the start of a larger one, or a padded smaller one.
             name, views = min(fitting, key=lambda pair: dump.readings[0].size != np.prod(free[pair[0]]))
             shape = free.pop(name)
-            yield Evidence(shot, name, [Reading(view, shape) for view in views])
+            yield Evidence(shot, name, [Reading(view, shape, outputs[name].dtype.kind == "f") for view in views])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from prepfold.graph import Array, Node
 from prepfold.images import Picture
 from prepfold.preprocess.description import MODEL_COLORS, Description
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
+
+_MOST_DITHERED = 15
+"""Per cent of the values, in each direction."""
 
 
 @dataclass(frozen=True)
@@ -40,25 +44,42 @@ class Camera:
     def scene(self, resizes: Sequence[Node] = ()) -> Scene:
         return Scene(self.description, self.stage, self.fitting.fit or "stretch", resizes)
 
+    @cached_property
+    def for_calibration(self) -> "Camera":
+        """A converter calibrates on pictures, which have all of their chroma."""
+        if not (self.own_stage and self.own_stage.yuv):
+            return self
+        description, stage = (
+            replace(d, source_format="yuv444", source_layout="nhwc") for d in (self.description, self.own_stage)
+        )
+        return Camera(description, stage, self.fitting)
+
     def frame(self, picture: Picture, twists: Sequence[Twist], twin: Twin = FLOAT) -> Array:
-        d, picture = self.description, self._fit(picture, next((twist.fit for twist in twists if twist.fit), None))
+        d, picture = self.description, self.fitted(picture, next((twist.fit for twist in twists if twist.fit), None))
+        picture = _dithered(picture, twin.seed) if twin.quantizer else picture
         for twist in twists:
             picture = twist.picture(picture) if twist.picture else picture
             d = twist.encoding(d) if twist.encoding else d
         frame = frame_of(picture[None], d)
-        if twin.skips_chroma and d.source_format in ("nv12", "nv21", "i420"):
+        # Every other twin does as OpenCV does: it takes the colour of one pixel in four, not their mean.
+        if twin.quantizer and twin.seed % 2 == 0 and d.source_format in ("nv12", "nv21", "i420"):
             blocks = picture[::2, ::2].repeat(2, axis=0).repeat(2, axis=1)
             frame[:, len(picture) :] = frame_of(blocks[None], d)[:, len(picture) :]
         for twist in twists:
             frame = twist.frame(frame, self.description) if twist.frame else frame
         return np.ascontiguousarray(frame)
 
-    def _fit(self, picture: Picture, fit: str | None) -> Picture:
+    def fitted(self, picture: Picture, fit: str | None = None) -> Picture:
         """Kept, since fitting a picture takes as long as running a small model."""
         if (key := (id(picture), fit)) not in self._fitted:
             fitting = replace(self.fitting, fit=fit, anchor=None) if fit else self.fitting
             self._fitted[key] = fitted_picture(picture, self.description, fitting)
         return self._fitted[key]
+
+    def fitted_like(self, picture: Picture, other: Picture) -> Picture:
+        """At the size of `other`'s frame, which matters where the model takes any."""
+        height, width, _ = self.fitted(other).shape
+        return fitted_picture(picture, replace(self.description, source_size=(width, height)), self.fitting)
 
     def graph_input(self, picture: Picture, twists: Sequence[Twist], twin: Twin = FLOAT) -> Array:
         frame, wrong = self.frame(picture, twists, twin), self.stage
@@ -71,9 +92,17 @@ class Camera:
         for edit in edits:
             wrong = edit(wrong)
         values, saturates = model_input(frame, wrong), any(twist.saturates for twist in twists)
-        if not takes_floats or not (saturates or twin.weights):
+        if not takes_floats or not (saturates or twin.quantizer):
             return values
         return _in_8_bits(values, self.stage if saturates else wrong)
+
+
+def _dithered(picture: Picture, seed: int) -> Picture:
+    """Decoders and resizers disagree by one level here and there, except where the picture is flat."""
+    rng = np.random.default_rng(seed)
+    (up, down), chance = rng.integers(_MOST_DITHERED, size=2), rng.integers(100, size=picture.shape, dtype=np.uint8)
+    free = (picture != np.roll(picture, 1, axis=1)) & (picture > 0) & (picture < 255)
+    return np.asarray(picture + (free & (chance < up)) - (free & (chance >= 100 - down)), np.uint8)
 
 
 def _in_8_bits(values: Array, calibrated: Description) -> Array:

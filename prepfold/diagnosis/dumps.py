@@ -29,7 +29,7 @@ class View:
 
     @cached_property
     def looks_quantized(self) -> bool:
-        return bool(np.abs(self.values).max() < 2**15 and not (self.values % 1).any() and np.ptp(self.values) > 1)
+        return bool(8 < np.abs(self.values).max() < 2**15 and not (self.values % 1).any() and np.ptp(self.values) > 1)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,21 @@
 """Running the model, or a twin of it, with some mistakes made."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
+from threading import RLock
 
+import numpy as np
+
+from prepfold.diagnosis.calibration import Calibration, stand_ins
 from prepfold.diagnosis.camera import Camera
-from prepfold.diagnosis.twins import FLOAT, Rounding, Twin
+from prepfold.diagnosis.twins import FLOAT, Quantizer, Rounding, Twin
 from prepfold.diagnosis.twists import Twist
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph
 from prepfold.graph.build import apply_edits
 from prepfold.graph.runtime import Session
+from prepfold.images import Picture
+from prepfold.options import Progress
 from prepfold.preprocess.reference import as_graph_inputs
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.method import Method
@@ -25,26 +31,60 @@ _SESSIONS_KEPT = 16
 
 
 class Replay:
-    def __init__(self, graph: Graph, cameras: Mapping[str, Camera], shots: Sequence[Shot]) -> None:
-        self.graph, self.cameras, self.shots = graph, cameras, shots
-        self.rounding = Rounding(graph)
+    """Several threads may use it at once."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        cameras: Mapping[str, Camera],
+        shots: Sequence[Shot],
+        calibrated_on: Iterable[Picture],
+        progress: Progress,
+    ) -> None:
+        self.graph, self.cameras, self.shots, self._progress = graph, cameras, shots, progress
+        self._calibrated_on = [self._shot_of(each) for each in calibrated_on]
+        self._rounding = Rounding(graph)
         self._session = lru_cache(_SESSIONS_KEPT)(self._new_session)
-        self._ranges = lru_cache(None)(self._calibrate)
+        self._calibration = cache(self._calibrate)
+        self._weights = cache(self._rounding.weights)
+        self._making = RLock()
+
+    def twin(self, quantizer: Quantizer, seed: int) -> Twin:
+        return Twin(quantizer, seed, self._calibration(()).widths(seed))
 
     def outputs(self, twists: Sequence[Twist], twin: Twin) -> list[dict[str, Array]]:
         """For each shot. Refuses mistakes that cannot be made here."""
-        session = self._session(tuple(pair for twist in twists for pair in twist.resizes.items()), twin.weights)
+        methods = tuple(pair for twist in twists for pair in twist.resizes.items())
         in_settings = tuple(twist for twist in twists if twist.stage and not twist.saturates)
-        steps = self.rounding.steps(self._ranges(in_settings), twin) if twin.weights else {}
-        return [session.run(feeds(self.cameras, shot, twists, twin) | steps) for shot in self.shots]
+        with self._making:
+            session, settings = self._session(methods, twin.quantizer and twin.quantizer.fuses), {}
+            if twin.quantizer:
+                ranges = self._calibration(in_settings).ranges(twin.widths)
+                settings = self._weights(twin.quantizer) | self._rounding.grids(ranges)
+        return [session.run(feeds(self.cameras, shot, twists, twin) | settings) for shot in self.shots]
 
-    def _calibrate(self, in_settings: tuple[Twist, ...]) -> Array:
+    def _calibrate(self, in_settings: tuple[Twist, ...]) -> Calibration:
         """A converter calibrates through its own settings, right or wrong."""
-        return self.rounding.ranges(feeds(self.cameras, self.shots[0], in_settings))
+        shots: Iterable[Shot] = self._stand_ins
+        if known := self._calibrated_on:
+            shots = [known[at] for at in self._calibration(()).extremes()] if in_settings else self._progress(known)
+        cameras = {name: camera.for_calibration for name, camera in self.cameras.items()}
+        seen = [self._rounding.ranges(feeds(cameras, shot, in_settings)) for shot in shots]
+        return Calibration(np.array(seen), bool(known))
 
-    def _new_session(self, methods: Methods, weights: str | None) -> Session:
+    @cached_property
+    def _stand_ins(self) -> list[Shot]:
+        shot = self.shots[0]
+        made = [stand_ins(camera.fitted(shot[name])) for name, camera in self.cameras.items()]
+        return [shot, *({**shot, **dict(zip(self.cameras, each, strict=True))} for each in zip(*made, strict=True))]
+
+    def _shot_of(self, picture: Picture) -> Shot:
+        shot = self.shots[0]
+        return {**shot, **{name: camera.fitted_like(picture, shot[name]) for name, camera in self.cameras.items()}}
+
+    def _new_session(self, methods: Methods, fuses: bool | None) -> Session:
         graph = _with_methods(self.graph, methods) if methods else self.graph
-        return Session(self.rounding.applied(graph, weights) if weights else graph)
+        return Session(graph if fuses is None else self._rounding.applied(graph, fuses), threads=1)
 
 
 def feeds(cameras: Mapping[str, Camera], shot: Shot, twists: Sequence[Twist], twin: Twin = FLOAT) -> dict[str, Array]:

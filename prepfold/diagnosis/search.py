@@ -1,98 +1,108 @@
-"""Trying every mistake once, and the promising ones on more and more twins."""
+"""Trying every mistake once, and those that are left in doubt on more and more twins."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import product
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain, product
+from typing import NamedTuple
 
-from prepfold.diagnosis.fit import Evidence, Fit, Outputs, fit
-from prepfold.diagnosis.twins import FLOAT, SCOPES, Twin
+import numpy as np
+
+from prepfold.diagnosis.fit import fit
+from prepfold.diagnosis.ranking import Explanation, ranked, reranked
+from prepfold.diagnosis.trials import Trials
+from prepfold.diagnosis.twins import FLOAT, QUANTIZERS, Quantizer, Twin
 from prepfold.diagnosis.twists import Twist
-from prepfold.errors import Refusal
-from prepfold.options import Progress
 
-Made = tuple[tuple[str, Twist], ...]
-"""Mistakes by id, each with the way in which it is made."""
+Twists = Sequence[tuple[str, Twist]]
+NewTwin = Callable[[Quantizer, int], Twin]
 
-EXACT = 1e-4
+
+class _Round(NamedTuple):
+    twins: int
+    places: int
+    ways: int
+    """Of making one mistake."""
+    margin: float
+    """The log odds beyond which an explanation is not worth these twins."""
+
+
+_SCREENING = _Round(2, 17, 2, 26)
+_ROUNDS = (_Round(6, 14, 2, 12), _Round(16, 6, 1, 10), _Round(32, 3, 1, 6))
+_EXACT = 1e-4
 """A residual this small is a float board's: no twin and no second mistake can add to it."""
-_SHORTLIST, _FINALISTS = 14, 5
-_HOPELESS = 4.0
-"""A residual that is this many times the leader's is not worth more twins."""
-_TWINS = 7
+_POOR = 0.5
+_FLOAT_BOARD = 0.03
+"""A board that is this much closer to the float model than a twin is does not round to 8 bits."""
+_TWINS_OF_EACH_QUANTIZER, _PLAUSIBLE_QUANTIZER = 3, 1.25
 _PARTNERS, _PAIRS_KEPT, _PROMISING_PAIR = 2, 2, 0.9
 
 
-@dataclass(frozen=True)
-class Explanation:
-    made: Made
-    runs: dict[Twin, Outputs]
-    fit: Fit
-
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return (*(name for name, _ in self.made), *self.fit.misread)
-
-
-@dataclass(frozen=True)
-class Search:
-    evidence: Sequence[Evidence]
-    replay: Callable[[Sequence[Twist], Twin], Outputs]
-    progress: Progress = iter
-    noisy: bool = True
-    """Whether the evidence may hold a quantized model's noise."""
-
-    def run(self, twists: Sequence[tuple[str, Twist]], pairs: bool) -> list[Explanation]:
-        """No mistake first; then the likeliest mistakes and pairs, all tried on the same twins."""
-        found, twins = self._fresh([(), *((each,) for each in twists)]), [FLOAT]
-        if self.noisy and _best(found).fit.residual > EXACT:
-            found = self._on([FLOAT, *(Twin(scope) for scope in SCOPES)], _leaders(found, _SHORTLIST))
-            runs = _best(found).runs
-            scope = min(SCOPES, key=lambda each: fit(self.evidence, [runs[Twin(each)]]).residual)
-            twins += [Twin(scope, seed) for seed in range(_TWINS)]
-            found = self._on(twins, _leaders(found, _FINALISTS))
-        if pairs and _best(found).fit.residual > EXACT:
-            found += self._on(twins, self._pairs(found, twists))
-        return found
-
-    def _pairs(self, singles: Sequence[Explanation], twists: Sequence[tuple[str, Twist]]) -> list[Explanation]:
-        # A Resize's mistake needs a session of its own, so only its likeliest forms get a partner.
-        leaders = [each.made[0] for each in _leaders(singles, len(singles))[1:]]
-        partners = [each for each in twists if not each[1].resizes or each in leaders]
-        # With a second mistake missing, the wrong way of making the first may well be ahead.
-        firsts = leaders[:_PARTNERS] + [each for each in partners if leaders and each[0] == leaders[0][0]][:2]
-        couples = {frozenset(pair): pair for pair in product(firsts, partners) if _can_combine(*pair)}
-        to_beat = _PROMISING_PAIR * min(fit(self.evidence, [each.runs[FLOAT]]).residual for each in singles)
-        promising = (each for each in self._fresh(list(couples.values())) if each.fit.residual < to_beat)
-        return sorted(promising, key=lambda each: each.fit.residual)[:_PAIRS_KEPT]
-
-    def _fresh(self, candidates: Sequence[Made]) -> list[Explanation]:
-        found = []
-        for made in self.progress(candidates):
-            with suppress(Refusal):
-                found.append(self._explain(made, [FLOAT], {}))
-        return found
-
-    def _on(self, twins: Sequence[Twin], tried: Sequence[Explanation]) -> list[Explanation]:
-        return [self._explain(each.made, twins, each.runs) for each in self.progress(tried)]
-
-    def _explain(self, made: Made, twins: Sequence[Twin], known: dict[Twin, Outputs]) -> Explanation:
-        runs = {twin: known.get(twin) or self.replay([twist for _, twist in made], twin) for twin in twins}
-        return Explanation(made, runs, fit(self.evidence, list(runs.values())))
+def search(trials: Trials, twists: Twists, pairs: bool, twin: NewTwin | None = None) -> list[Explanation]:
+    """No mistake, each mistake and the likeliest pairs, best first. Without `twin`, the evidence has no int8 noise."""
+    nothing, *mistakes = trials.in_float([(), *((each,) for each in twists)])
+    order = floats = ranked([nothing, *(replace(each, is_idle=_gives_the_same(each, nothing)) for each in mistakes)])
+    if twin and order[0].fit.residual > _EXACT:
+        order = _race(trials, floats, twin)
+    if pairs and order[0].fit.residual > _EXACT and (couples := _pairs(trials, order, floats, twists)):
+        order = reranked(order, [order[0], *trials.on(list(order[0].runs), couples)])
+    return order
 
 
-def _best(found: Iterable[Explanation]) -> Explanation:
-    return min(found, key=lambda each: each.fit.residual)
+def _gives_the_same(first: Explanation, second: Explanation) -> bool:
+    return all(map(np.array_equal, chain(*first.runs[FLOAT]), chain(*second.runs[FLOAT])))
 
 
-def _leaders(found: Sequence[Explanation], count: int) -> list[Explanation]:
-    """No mistake, and the best mistakes: at most two ways of making each."""
-    nothing, *others = found
-    kept, limit = [nothing], _HOPELESS * _best(found).fit.residual
-    for each in sorted(others, key=lambda each: each.fit.residual):
-        if each.fit.residual < limit and sum(other.ids[:1] == each.ids[:1] for other in kept[1:]) < 2:
-            kept.append(each)
-    return kept[: 1 + count]
+def _race(trials: Trials, floats: list[Explanation], twin: NewTwin) -> list[Explanation]:
+    # Where even the best leaves much, the float model is no guide to who is hopeless.
+    entry = _SCREENING._replace(places=len(floats), margin=np.inf) if floats[0].fit.residual > _POOR else _SCREENING
+    usual, coarse = twin(Quantizer(), 0), twin(Quantizer(per_channel=False), 1)
+    [leader] = trials.on([FLOAT, usual], floats[:1])
+    if floats[0].fit.plain < _FLOAT_BOARD * leader.fit.scatter:
+        return floats
+    order = reranked(floats, trials.on([FLOAT, usual, coarse], _in_doubt(floats, entry)))
+    quantizers = _plausible_quantizers(trials, order[0], twin)
+    for each in _ROUNDS:
+        if len(rivals := _in_doubt(order, each)) == 1 and each is not _ROUNDS[0]:
+            break
+        # Two in a row share a quantizer, since they differ in how they take chroma.
+        twins = [twin(quantizers[seed // 2 % len(quantizers)], seed) for seed in range(each.twins)]
+        order = reranked(order, trials.on([FLOAT, *twins], rivals))
+    return order
+
+
+def _in_doubt(order: Sequence[Explanation], entry: _Round) -> list[Explanation]:
+    """The best, then no mistake, then the other mistakes."""
+    nothing = next(each for each in order if not each.made)
+    rivals, ways = [], Counter[tuple[str, ...]]()
+    for each in dict.fromkeys((order[0], nothing, *order)):
+        if each is order[0] or (each.odds > -entry.margin and not each.is_idle and ways[each.mistakes] < entry.ways):
+            rivals.append(each)
+            ways[each.mistakes] += 1
+    return rivals[: entry.places]
+
+
+def _plausible_quantizers(trials: Trials, leader: Explanation, twin: NewTwin) -> list[Quantizer]:
+    twins = {each: [twin(each, seed) for seed in range(_TWINS_OF_EACH_QUANTIZER)] for each in QUANTIZERS}
+    runs = trials.on([each for group in twins.values() for each in group], [leader])[0].runs
+    residuals = {key: fit(trials.evidence, [runs[each] for each in group]).residual for key, group in twins.items()}
+    limit = _PLAUSIBLE_QUANTIZER * min(residuals.values())
+    return sorted((each for each in QUANTIZERS if residuals[each] <= limit), key=residuals.__getitem__)
+
+
+def _pairs(
+    trials: Trials, order: Sequence[Explanation], floats: Sequence[Explanation], twists: Twists
+) -> list[Explanation]:
+    leaders = [each.made[0] for each in order if each.made and not each.is_idle]
+    # A Resize's mistake needs a session of its own, so only its likeliest forms get a partner.
+    resizes = [each for each in leaders if each[1].resizes][:_PARTNERS]
+    partners = [each for each in twists if not each[1].resizes] + resizes
+    # With a second mistake missing, the wrong way of making the first may well be ahead.
+    firsts = leaders[:_PARTNERS] + [each for each in partners if each[0] == leaders[0][0]][:2] if leaders else []
+    couples = {frozenset(pair): pair for pair in product(firsts, partners) if _can_combine(*pair)}
+    to_beat = _PROMISING_PAIR * min(each.fit.residual for each in floats)
+    promising = (each for each in trials.in_float(list(couples.values())) if each.fit.residual < to_beat)
+    return sorted(promising, key=lambda each: each.fit.residual)[:_PAIRS_KEPT]
 
 
 def _can_combine(first: tuple[str, Twist], second: tuple[str, Twist]) -> bool:

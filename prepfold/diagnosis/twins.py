@@ -1,111 +1,156 @@
-"""Twins of a model that round as an int8 board might.
+"""Twins of a model that round and saturate as an int8 board might.
 
-A board's scales are unknown, but its noise is far from white: most of it comes from a few early layers, where
-whole channels fall between two steps. Twins with random scales make noise of the same kinds, which a fit can
-then tell from a mistake.
+A board's noise is far from white: most of it comes from a few early layers, where whole channels fall between two
+steps. Twins make noise of the same kinds, which can then be told from a mistake.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import onnx
 
 from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.build import apply_edits
 from prepfold.graph.ir import tensor_type
 from prepfold.graph.runtime import Session
-from prepfold.graph.shapes import unfused
+from prepfold.graph.shapes import RESIZE_OPS
 
-_WIDEST = 1.6
-"""How much wider a calibrated range may be than one picture's."""
 _LEVELS = 255
-_DROPS_FRACTION = np.array(1.5 * 2**23, np.float32)
-"""Adding and subtracting it rounds a float32, at opsets that have no Round too."""
+_CONTRIB = "com.microsoft"
+"""Its quantizing ops run at any opset."""
+_ELEMENTWISE = (
+    *("LeakyRelu", "PRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Clip", "Tanh", "Softplus", "Erf", "Gelu"),
+    *("Add", "Mul", "Div", "BatchNormalization"),
+)
+_KEEPS_SCALE = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Gather", "MaxPool", *RESIZE_OPS)
 
 
-SCOPES = ("channel", "tensor")
+@dataclass(frozen=True)
+class Quantizer:
+    per_channel: bool = True
+    symmetric: bool = True
+    """Both are about the weights."""
+    fuses: bool = False
+    """A layer and its activation are one step, with nothing rounded between them."""
+
+
+QUANTIZERS = (Quantizer(), Quantizer(per_channel=False), Quantizer(fuses=True), Quantizer(symmetric=False, fuses=True))
 
 
 @dataclass(frozen=True)
 class Twin:
-    weights: str | None
-    """They have one scale for each `channel` or for the whole `tensor`. None leaves the whole model float."""
+    quantizer: Quantizer | None
+    """None leaves the model float."""
     seed: int = 0
-
-    @property
-    def skips_chroma(self) -> bool:
-        """YUV frames are made as OpenCV does: from the colour of one pixel in four, not from their mean."""
-        return self.weights is not None and self.seed % 2 == 0
+    widths: tuple[float, ...] = ()
+    """For each tensor, the logarithm of its range over the calibrated one."""
 
 
 FLOAT = Twin(None)
 
 
 class Rounding:
-    """The tensors of a graph that a board holds in 8 bits: what its layers read and write."""
+    """The tensors of a graph that a board holds in 8 bits: those that its layers read, write, and pass on."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.layers = [node for node in graph.body.nodes if _is_float_layer(graph, node)]
-        read = (node.inputs[0] for node in self.layers)
-        # Quantizers fuse a ReLU into the layer before it.
-        written = (node.output for node in self.layers if not _feeds_relu(graph, node))
-        self.tensors = [name for name in dict.fromkeys((*read, *written)) if _sole_output(graph, name)]
+        read, written = {node.inputs[0] for node in self.layers}, {node.output for node in self.layers}
+        held = read | written | {node.output for node in _between(graph, written, read)}
+        self._fusable = _inside_activations(graph, written)
+        self.tensors = [node.output for node in graph.body.nodes if node.output in held and self._has_scale(node)]
 
-    def applied(self, graph: Graph, weights: str) -> Graph:
-        """`graph` with rounded weights, and with a further input for each tensor's step."""
-        constants = {
-            node.inputs[1]: _rounded(np.asarray(self.graph.value(node.inputs[1])), _output_axis(node), weights)
-            for node in self.layers
-        }
-        edits = {}
+    def applied(self, graph: Graph, fuses: bool) -> Graph:
+        """`graph` with further inputs: the layers' `weights`, and the `grids` that tensors are rounded to."""
+        weights = {node.inputs[1]: self.graph.type(node.inputs[1]) or onnx.TypeProto() for node in self.layers}
+        edits, inputs = {}, [*graph.inputs, *weights]
         for name in self.tensors:
-            b = edits[graph.producers[name]] = Builder(graph, f"{name}/rounded")
-            b.types[step := _step_input(name)] = tensor_type(np.float32, ())
-            levels = b.op("Add", b.op("Div", b.copy(graph.producers[name]), step), _DROPS_FRACTION)
-            b.bind(b.op("Mul", b.op("Sub", levels, _DROPS_FRACTION), step), name)
-        graph = apply_edits(replace(graph, constants={**graph.constants, **constants}), edits)
-        return replace(graph, body=replace(graph.body, inputs=(*graph.inputs, *map(_step_input, self.tensors))))
+            if not (fuses and name in self._fusable):
+                b = edits[graph.producers[name]] = Builder(graph, name)
+                inputs += _round(b, name)
+        graph = apply_edits(graph, edits)
+        constants = {name: value for name, value in graph.constants.items() if name not in weights}
+        graph = replace(graph, constants=constants, types={**graph.types, **weights})
+        missing = [] if _CONTRIB in graph.opsets else [onnx.helper.make_opsetid(_CONTRIB, 1)]
+        graph = graph.with_header(lambda header: header.opset_import.extend(missing))
+        return replace(graph, body=replace(graph.body, inputs=tuple(inputs)))
+
+    def weights(self, quantizer: Quantizer) -> dict[str, Array]:
+        return {node.inputs[1]: _rounded(self.graph, node, quantizer) for node in self.layers}
 
     def ranges(self, feeds: Mapping[str, Array]) -> Array:
+        """The lowest and highest value of each tensor, and 0 between them."""
         values = self._exposing.run(feeds)
-        return np.array([values[name].max(initial=0) - values[name].min(initial=0) for name in self.tensors])
+        ends = [(values[name].min(initial=0), values[name].max(initial=0)) for name in self.tensors]
+        return np.nan_to_num(np.array(ends, np.float32).reshape(-1, 2), posinf=0, neginf=0)
 
-    def steps(self, ranges: Array, twin: Twin) -> dict[str, Array]:
-        widened = ranges * _WIDEST ** np.random.default_rng(twin.seed).random(len(ranges))
-        steps = np.where(widened > 0, widened / _LEVELS, 1).astype(np.float32)
-        return {_step_input(name): np.asarray(step) for name, step in zip(self.tensors, steps, strict=True)}
+    def grids(self, ranges: Array) -> dict[str, Array]:
+        """A step and a zero point, for tensors that span `ranges`."""
+        steps = np.ptp(ranges, axis=1) / _LEVELS
+        steps[steps < np.finfo(np.float32).tiny] = 1  # As onnxruntime's quantizer has it.
+        zeros = np.rint(-ranges[:, 0] / steps).clip(0, _LEVELS)
+        return {
+            f"{name}/{key}": np.asarray(value, dtype)
+            for key, values, dtype in (("step", steps, np.float32), ("zero", zeros, np.uint8))
+            for name, value in zip(self.tensors, values, strict=True)
+        }
 
     @cached_property
     def _exposing(self) -> Session:
-        return Session(self.graph.exposing(self.tensors))
+        return Session(self.graph.exposing(self.tensors), threads=1)
+
+    def _has_scale(self, node: Node) -> bool:
+        reader = self.graph.sole_consumer(node.output)
+        is_clipped = reader is not None and reader.kind in ("Relu", "Clip")  # Every quantizer fuses these.
+        is_float = len(node.outputs) == 1 and self.graph.is_float(node.output)
+        return is_float and not is_clipped and node.kind not in _KEEPS_SCALE
+
+
+def _round(b: Builder, name: str) -> tuple[str, str]:
+    """Returns the new inputs for the step and the zero point."""
+    grid, shape = (b.declare("step", np.float32, ()), b.declare("zero", np.uint8, ())), b.base.shape(name)
+    exact, codes, rounded = b.copy(b.base.producers[name]), b.fresh("codes"), b.fresh("rounded")
+    b.types |= {exact: tensor_type(b.dtype(name), shape), rounded: tensor_type(np.float32, shape)}
+    b.nodes.append(Node("QuantizeLinear", (b.cast(exact, np.float32), *grid), (codes,), domain=_CONTRIB))
+    b.nodes.append(Node("DequantizeLinear", (codes, *grid), (rounded,), domain=_CONTRIB))
+    b.bind(b.cast(rounded, b.dtype(name)), name)
+    return grid
+
+
+def _inside_activations(graph: Graph, written: Iterable[str]) -> set[str]:
+    """The tensors that lead from a layer's result to its activation's."""
+    layer_of, activations = {name: name for name in written}, set()
+    for node in graph.body.nodes:
+        layers = {layer_of.get(name) for name in node.inputs if name and not graph.is_constant(name)}
+        if node.kind in _ELEMENTWISE and len(layers) == 1 and (layer := layers.pop()):
+            layer_of[node.output] = layer
+            activations.add(node)
+    return {name for name in layer_of if graph.consumers[name] and activations.issuperset(graph.consumers[name])}
 
 
 def _is_float_layer(graph: Graph, node: Node) -> bool:
-    weights = graph.value(node.input(1))
-    is_layer = unfused(node).kind in ("Conv", "ConvTranspose", "Gemm", "MatMul")
-    return is_layer and weights is not None and weights.ndim > 1 and weights.dtype == np.float32
+    weights = graph.value(node.input(1)) if node.input(1) in graph.constants else None
+    is_layer = node.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    return is_layer and weights is not None and weights.ndim > 1 and weights.dtype.kind == "f"
 
 
-def _feeds_relu(graph: Graph, node: Node) -> bool:
-    reader = graph.sole_consumer(node.output)
-    return reader is not None and reader.kind in ("Relu", "Clip")
+def _between(graph: Graph, starts: Iterable[str], ends: Iterable[str]) -> list[Node]:
+    """The nodes on a path of floats from one of `starts` to one of `ends`; so not those that work out shapes."""
+    reached, found = set(starts), []
+    for node in replace(graph.body, outputs=tuple(ends)).pruned().nodes:
+        if not reached.isdisjoint(node.inputs) and graph.is_float(node.output):
+            reached.update(node.outputs)
+            found.append(node)
+    return found
 
 
-def _sole_output(graph: Graph, name: str) -> bool:
-    return name in graph.producers and len(graph.producers[name].outputs) == 1
-
-
-def _step_input(name: str) -> str:
-    return f"{name}/step"
-
-
-def _output_axis(layer: Node) -> int:
-    return 0 if unfused(layer).op == "Conv" or layer.attrs.get("transB") else -1 if layer.op == "MatMul" else 1
-
-
-def _rounded(weights: Array, axis: int, scope: str) -> Array:
-    others = tuple(each for each in range(weights.ndim) if scope == "tensor" or each != axis % weights.ndim)
-    step = np.maximum(np.abs(weights).max(others, keepdims=True) / 127, np.finfo(np.float32).tiny)
-    return np.asarray(np.rint(weights / step) * step, np.float32)
+def _rounded(graph: Graph, layer: Node, quantizer: Quantizer) -> Array:
+    weights = np.asarray(graph.value(layer.inputs[1]), np.float32)
+    axis = 0 if layer.op == "Conv" or layer.attrs.get("transB") else -1 if layer.op == "MatMul" else 1
+    others = tuple(each for each in range(weights.ndim) if not quantizer.per_channel or each != axis % weights.ndim)
+    low, high = weights.min(others, keepdims=True, initial=0), weights.max(others, keepdims=True, initial=0)
+    step = np.maximum(-low, high) / 127 if quantizer.symmetric else (high - low) / _LEVELS
+    step = np.maximum(step, np.finfo(np.float32).tiny)
+    return np.asarray(np.rint(weights / step) * step, graph.dtype(layer.inputs[1]))

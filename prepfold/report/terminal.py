@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from math import exp, log
 
 import click
 
@@ -67,14 +68,20 @@ def show_diagnosis(result: Diagnosis) -> None:
         )
     )
     rows = [
-        (" + ".join((each.id, *each.also)), f"{each.removed:.1%}", f"{each.residual:.3f}") for each in result.causes
+        (" + ".join((each.id, *each.also)), f"{each.removed:.1%}", f"{each.residual:.3f}", _odds(each.log_odds))
+        for each in result.causes
     ]
     section(
         f"Replayed against {counted(result.numbers, 'number')}",
-        [("cause", "error removed", "left, in deviations"), *rows] * bool(result.numbers),
+        [("cause", "error removed", "left, in deviations", "odds over no mistake"), *rows] * bool(result.numbers),
     )
     section("In doubt", ([(note, "yellow")] for note in result.notes))
     section("Fix", [[first.fix]] * (first.id != "none"))
+
+
+def _odds(logarithm: float) -> str:
+    ratio = "over 1000" if abs(logarithm) > log(1000) else f"{exp(abs(logarithm)):.0f}"
+    return f"{ratio} to 1" if logarithm >= 0 else f"1 to {ratio}"
 
 
 def show_packed(result: Packed) -> None:

@@ -1,0 +1,152 @@
+"""A board's numbers and a model's, as tables that correspond."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from prepfold.diagnosis.dumps import View
+from prepfold.graph import Array
+
+_FLOAT_NOISE = 1e-7
+_HOPELESS = 1e9
+_MOST_NUMBERS = 2**18
+_MOST_CHANNELS = 256
+_CODES = 256
+_EXCUSE = 1.2
+"""What a reading must gain for each mistake that it assumes."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The board's numbers for an output of `shape`, read in one way."""
+
+    view: View
+    shape: tuple[int, ...]
+    is_float: bool = True
+
+    def table(self, output: Array) -> Array:
+        """The model's numbers that correspond to them."""
+        if output.shape != self.shape:  # A mistake can change how many boxes there are.
+            output = np.pad(output.ravel(), (0, prod(self.shape)))[: prod(self.shape)].reshape(self.shape)
+        if self.view.values.size < output.size:
+            rows = output.transpose(self.view.order or range(output.ndim)).reshape(-1, 1)[: self.view.values.size]
+        else:
+            rows = _by_channel(output)
+        table = np.array(rows, np.float32, order="C")
+        return (
+            table
+            if np.abs(table).max() < _HOPELESS
+            else np.nan_to_num(table, nan=_HOPELESS).clip(-_HOPELESS, _HOPELESS)
+        )
+
+    @cached_property
+    def theirs(self) -> Array:
+        values, order = self.view.values.clip(-_HOPELESS, _HOPELESS).astype(np.float32), self.view.order
+        if values.size < prod(self.shape):
+            return values[:, None]
+        stored = values.reshape([self.shape[axis] for axis in order] if order else self.shape)
+        return np.ascontiguousarray(_by_channel(stored.transpose(np.argsort(order)) if order else stored))
+
+    @cached_property
+    def levels(self) -> Array:
+        return np.unique(self.theirs)
+
+    @cached_property
+    def step(self) -> float:
+        """Between the numbers' levels, or 0 if they are not rounded."""
+        return float(np.diff(self.levels).min()) if 1 < len(self.levels) < self.theirs.size / 2 else 0
+
+    @cached_property
+    def floor(self) -> float:
+        """The variance that the numbers' own rounding leaves."""
+        return float(self.step**2 / 12 + _FLOAT_NOISE * (np.mean(self.theirs**2) or _FLOAT_NOISE))
+
+    @cached_property
+    def variance(self) -> float:
+        return float(self.theirs.var()) + self.floor
+
+    @cached_property
+    def volume(self) -> float:
+        return log_volume(self.theirs, self.floor)
+
+    def saturated(self, ours: Array) -> Array:
+        """If the board's numbers are 8-bit codes, those that it shows tell where the others end."""
+        reach = (_CODES - 1) * self.step
+        if np.ptp(self.levels) > 1.01 * reach or not reach:
+            return ours
+        return np.asarray(ours.clip(self.levels[-1] - reach, self.levels[0] + reach))
+
+    def matches(self, tables: Sequence[Array]) -> Iterator["Match"]:
+        """With the twins' numbers as they are, and as a quantizer's codes."""
+        ours, excuses = np.array(tables), {"blocked-output": self.view.stored_as} if self.view.stored_as else {}
+        yield Match(self, self.saturated(ours), excuses)
+        if self.view.looks_quantized and self.is_float and (mean := ours.mean(axis=0)).size > 3 and mean.var() > 0:
+            slope = np.mean((mean - mean.mean()) * self.theirs) / mean.var()
+            if slope > 0:
+                zero_point = self.theirs.mean() - slope * mean.mean()
+                detail = f"the scale is about {1 / slope:.3g} and the zero point {zero_point:.0f}"
+                yield Match(self, self.saturated(slope * ours + zero_point), {**excuses, "not-dequantized": detail})
+
+
+@dataclass(frozen=True)
+class Match:
+    reading: Reading
+    ours: Array
+    """A table for each twin, in the board's units."""
+    excuses: Mapping[str, str]
+    """The mistakes in reading the output that it assumes, with their details."""
+
+    @cached_property
+    def mean(self) -> Array:
+        return np.asarray(self.ours.mean(axis=0))
+
+    @property
+    def distance(self) -> float:
+        squared = float(np.mean((self.reading.theirs - self.mean) ** 2))
+        return squared / self.reading.variance * _EXCUSE ** len(self.excuses)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One output of one shot."""
+
+    shot: int
+    output: str
+    readings: Sequence[Reading]
+
+    @property
+    def numbers(self) -> int:
+        return int(self.readings[0].view.values.size)
+
+    def tables(self, outputs: Sequence[Mapping[str, Array]]) -> list[Array]:
+        """For each reading. Only these are kept of a run, since a segmenter's whole output is large."""
+        return [reading.table(outputs[self.shot][self.output]) for reading in self.readings]
+
+    def match(self, twins: Sequence[Sequence[Array]], as_it_is: bool) -> Match:
+        """The best reading for the `tables` of some twins."""
+        found = [each for at, reading in enumerate(self.readings) for each in reading.matches([t[at] for t in twins])]
+        return min(found, key=lambda each: (as_it_is and len(each.excuses), len(found) > 1 and each.distance))
+
+
+def _by_channel(tensor: Array) -> Array:
+    """A row for each position, or for an even sample of them, and a column for each channel."""
+    axis = 1 if tensor.ndim > 3 else 1 + int(np.argmin(tensor.shape[1:])) if tensor.ndim == 3 else None
+    if axis is None or tensor.shape[axis] > min(_MOST_CHANNELS, (tensor.size / 4) ** 0.5):
+        rows = tensor.reshape(-1, 1)
+    else:
+        rows = np.moveaxis(tensor, axis, -1).reshape(-1, tensor.shape[axis])
+    return rows[:: rows.size // _MOST_NUMBERS | 1]
+
+
+def covariance(rows: Array, floor: float) -> Array:
+    """Between channels, and safe to invert."""
+    found = (rows.T @ rows).astype(np.float64) / len(rows)
+    return np.asarray(found + np.diag(0.01 * found.diagonal() + floor))
+
+
+def log_volume(table: Array, floor: float) -> float:
+    """The mean log variance along the principal axes, so that noise which all channels share counts once."""
+    return float(np.linalg.slogdet(covariance(table - table.mean(axis=0), floor))[1] / table.shape[1])
