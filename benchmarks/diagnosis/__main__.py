@@ -11,18 +11,20 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import prepfold
 from benchmarks.corpus import TRAINED
 from benchmarks.diagnosis.boards import on_onnxruntime, on_rknn
-from benchmarks.diagnosis.trials import PHOTOGRAPHS, Trial, photograph, trials
+from benchmarks.diagnosis.trials import PHOTOGRAPHS, Trial, calibration_set, photograph, trials
 
 COLUMNS = ("true cause first", "first, or named as in doubt", "first, if it doubles the error", "correct, but blamed")
 
 
-def diagnosed(path: Path, group: Sequence[Trial], pairs: bool) -> prepfold.Diagnosis:
-    pictures, outputs = [f"{each.photograph}.npy" for each in group], [out for each in group for out in each.outputs]
-    return prepfold.diagnose(path, pictures, outputs, pairs=pairs, **group[0].options)
+def diagnosed(path: Path, group: Sequence[Trial], pairs: bool, calibration: Sequence[str]) -> prepfold.Diagnosis:
+    pictures, outputs = [f"{each.photograph}.png" for each in group], [out for each in group for out in each.outputs]
+    calibrated_on = [f"{name}.png" for name in calibration]
+    return prepfold.diagnose(path, pictures, outputs, pairs=pairs, calibration=calibrated_on, **group[0].options)
 
 
 def scores(group: Sequence[Trial], found: prepfold.Diagnosis) -> dict[str, bool]:
@@ -45,7 +47,7 @@ def grouped(found: Iterable[Trial], together: bool) -> Iterable[list[Trial]]:
     groups = defaultdict(list)
     for each in found:
         groups[each.case, together or each.photograph].append(each)
-    return groups.values()
+    return sorted(groups.values(), key=lambda group: (group[0].photograph, str(group[0].options), len(group)))
 
 
 def main() -> None:
@@ -55,24 +57,27 @@ def main() -> None:
     parser.add_argument("--per-tensor", action="store_true", help="one scale for all of a layer's weights")
     parser.add_argument("--photographs", choices=PHOTOGRAPHS, default="held-out")
     parser.add_argument("--together", action="store_true", help="give each diagnosis all three photographs")
+    parser.add_argument("--calibration", action="store_true", help="give it the calibration photographs too")
     parser.add_argument("--no-pairs", action="store_true")
     parser.add_argument("--first", type=int, default=3, help="diagnose only so many of the photographs")
     args = parser.parse_args()
     board = partial(on_onnxruntime, per_channel=not args.per_tensor)
     board = partial(on_rknn, python=args.rknn_python) if args.rknn_python else board
+    photographs = PHOTOGRAPHS[args.photographs]
+    calibration = calibration_set(photographs) if args.calibration else []
     logging.disable(logging.WARNING)
     hits, counts = Counter(), Counter()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for name in PHOTOGRAPHS[args.photographs]:
-            np.save(name, photograph(name))
+        for name in (*photographs, *calibration_set(photographs)):
+            Image.fromarray(photograph(name)).save(f"{name}.png")
         for path in (each for each in args.models if each.stem in TRAINED):
             slowest = 0.0
-            for group in grouped(trials(path, board, PHOTOGRAPHS[args.photographs]), args.together):
-                if group[0].photograph not in PHOTOGRAPHS[args.photographs][: args.first]:
+            for group in grouped(trials(path, board, photographs), args.together):
+                if group[0].photograph not in photographs[: args.first]:
                     continue
                 start = time.perf_counter()
-                found = diagnosed(path, group, not args.no_pairs)
+                found = diagnosed(path, group, not args.no_pairs, calibration)
                 slowest = max(slowest, time.perf_counter() - start)
                 for column, hit in scores(group, found).items():
                     hits.update(dict.fromkeys([(path.stem, column), ("all", column)], hit))

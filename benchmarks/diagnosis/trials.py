@@ -43,14 +43,19 @@ def photograph(name: str) -> np.ndarray:
     return found[0] if isinstance(found, tuple) else found
 
 
+def calibration_set(photographs: tuple[str, ...]) -> list[str]:
+    """All the other photographs."""
+    return [
+        name for group in (*PHOTOGRAPHS.values(), _ONLY_FOR_CALIBRATION) for name in group if name not in photographs
+    ]
+
+
 def trials(path: Path, board: Board, photographs: tuple[str, ...]) -> Iterator[Trial]:
-    """The board is calibrated on all the other photographs."""
     color, mean, std = TRAINED[path.stem]
     size = onnx.load(path).graph.input[0].type.tensor_type.shape.dim[3].dim_value
     Path("plain.toml").write_text(_STANDARD_OPS_AT_OPSET_13)
     model = prepfold.convert(path, target="plain.toml", input_shape=[1, 3, size, size]).model
-    others = [name for group in PHOTOGRAPHS.values() for name in group if name not in photographs]
-    photos = {name: photograph(name) for name in (*photographs, *others, *_ONLY_FOR_CALIBRATION)}
+    photos = {name: photograph(name) for name in (*photographs, *calibration_set(photographs))}
 
     def tensor(case: Case, name: str) -> np.ndarray:
         return np.ascontiguousarray(case.seen(photos[name]).transpose(2, 0, 1)[None], np.float32)
