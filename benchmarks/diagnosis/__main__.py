@@ -55,13 +55,14 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=lambda text: Path(text).resolve())
     parser.add_argument("--rknn-python", help="take the outputs from RKNN's simulator, in this interpreter")
     parser.add_argument("--per-tensor", action="store_true", help="one scale for all of a layer's weights")
+    parser.add_argument("--percentile", action="store_true", help="calibrate so that the rarest values saturate")
     parser.add_argument("--photographs", choices=PHOTOGRAPHS, default="held-out")
     parser.add_argument("--together", action="store_true", help="give each diagnosis all three photographs")
     parser.add_argument("--calibration", action="store_true", help="give it the calibration photographs too")
     parser.add_argument("--no-pairs", action="store_true")
     parser.add_argument("--first", type=int, default=3, help="diagnose only so many of the photographs")
     args = parser.parse_args()
-    board = partial(on_onnxruntime, per_channel=not args.per_tensor)
+    board = partial(on_onnxruntime, per_channel=not args.per_tensor, percentile=args.percentile)
     board = partial(on_rknn, python=args.rknn_python) if args.rknn_python else board
     photographs = PHOTOGRAPHS[args.photographs]
     calibration = calibration_set(photographs) if args.calibration else []

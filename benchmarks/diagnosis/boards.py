@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, quantize_static
 
 Tensors = Sequence[np.ndarray]
 
@@ -25,7 +25,9 @@ for number, tensor in enumerate(np.load("tensors.npy")):
 """
 
 
-def on_onnxruntime(model: onnx.ModelProto, calibration: Tensors, tensors: Tensors, per_channel: bool) -> list[Tensors]:
+def on_onnxruntime(
+    model: onnx.ModelProto, calibration: Tensors, tensors: Tensors, per_channel: bool, percentile: bool
+) -> list[Tensors]:
     name, samples = model.graph.input[0].name, iter(calibration)
 
     class Reader(CalibrationDataReader):
@@ -33,7 +35,8 @@ def on_onnxruntime(model: onnx.ModelProto, calibration: Tensors, tensors: Tensor
             return next(({name: each} for each in samples), None)
 
     onnx.save(model, "float.onnx")
-    quantize_static("float.onnx", "int8.onnx", Reader(), per_channel=per_channel)
+    method = CalibrationMethod.Percentile if percentile else CalibrationMethod.MinMax
+    quantize_static("float.onnx", "int8.onnx", Reader(), per_channel=per_channel, calibrate_method=method)
     options = onnxruntime.SessionOptions()
     # Its fused int8 kernels overflow on x86 without VNNI, which no NPU does.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -27,7 +27,7 @@ class _Round(NamedTuple):
     """The log odds beyond which an explanation is not worth these twins."""
 
 
-_SCREENING = _Round(2, 17, 2, 26)
+_SCREENING = _Round(2, 20, 3, 26)
 _ROUNDS = (_Round(6, 14, 2, 12), _Round(16, 6, 1, 10), _Round(32, 3, 1, 6))
 _EXACT = 1e-4
 """A residual this small is a float board's: no twin and no second mistake can add to it."""
@@ -60,7 +60,10 @@ def _race(trials: Trials, floats: list[Explanation], twin: NewTwin) -> list[Expl
     [leader] = trials.on([FLOAT, usual], floats[:1])
     if floats[0].fit.plain < _FLOAT_BOARD * leader.fit.scatter:
         return floats
-    order = reranked(floats, trials.on([FLOAT, usual, coarse], _in_doubt(floats, entry)))
+    screened = trials.on([FLOAT, usual, coarse], _in_doubt(floats, entry))
+    # The ways that lost their place to likelier ones would linger as doubts that nothing has tested.
+    spoken_for = {each.mistakes for each in screened}
+    order = [each for each in reranked(floats, screened) if len(each.runs) > 1 or each.mistakes not in spoken_for]
     quantizers = _plausible_quantizers(trials, order[0], twin)
     for each in _ROUNDS:
         if len(rivals := _in_doubt(order, each)) == 1 and each is not _ROUNDS[0]:
