@@ -94,7 +94,7 @@ def diagnose(
         evidence = list(_evidence(_listed(board_output), replay.outputs((), FLOAT), dtype, quant))
         # A mistake is made on all image inputs alike, as one piece of code would make it.
         scene = next(iter(cameras.values())).scene([n for n in replay.graph.body.nodes if n.kind in RESIZE_OPS])
-        explanations = search(Trials(evidence, replay.outputs, progress), list(ways_to_err(scene)), pairs, replay.twin)
+        explanations = search(Trials(evidence, replay.outputs, progress), list(ways_to_err(scene)), pairs, replay)
         result = diagnosis(evidence, explanations, replay.outputs([UNRELATED], FLOAT), chip.vendor if chip else None)
     except RunError as error:
         raise InputError(

@@ -9,11 +9,14 @@ import numpy as np
 from prepfold.graph import Array
 from prepfold.images import Picture
 
+RAREST = 1e-4
+"""The share of a picture's values that a calibrator which trims may give up."""
 _SATURATIONS = (0.3, 0.6, 0.9)
 _RECTANGLES = 400
 _WIDER, _SPREAD = 0.08, 0.15
 """Real calibration sets against the stand-ins, in the logarithm of a range: the median and the deviation."""
 _SPREAD_IF_KNOWN = 0.005
+_LAST_LAYERS = 0.75
 _MOST_EXTREMES = 16
 
 
@@ -43,25 +46,35 @@ class Calibration:
     """The range of each tensor on each picture. The user's own comes first, unless the real set is known."""
     is_known: bool
 
-    def widths(self, seed: int) -> tuple[float, ...]:
+    def widths(self, seed: int) -> Array:
         """One guess at how a board's ranges differ from these."""
         rng = np.random.default_rng(seed)
         chance = rng.standard_normal((self.seen.shape[1],))
         if self.is_known:
-            return tuple(_SPREAD_IF_KNOWN * chance)
+            return np.asarray(_SPREAD_IF_KNOWN * chance)
         some = self.seen[[0, 1 + seed % (len(self.seen) - 1), int(rng.integers(len(self.seen)))]]
-        return tuple(_log_width(_hull(some)) - _log_width(self._hull) + self._freedom * (_WIDER + _SPREAD * chance))
+        return np.asarray(self._against_all(some) + self._freedom * (_WIDER + _SPREAD * chance))
+
+    def trimming(self, bulks: Array, seed: int, everywhere: bool) -> Array:
+        """One guess at what a calibrator takes off the `widths`. `bulks` is as `seen`, without the `RAREST`."""
+        rng, gaps = np.random.default_rng((seed, 1)), self._against_all(bulks)
+        # That the first layers' noise fits untrimmed ranges says nothing of the last ones, whose tails are longer.
+        trims = everywhere | (np.linspace(0, 1, len(gaps)) >= _LAST_LAYERS) & (seed % 3 == 2)
+        return np.asarray(trims * gaps * rng.uniform(0, 2) * rng.uniform(0.5, 1.5, len(gaps)))
 
     def ranges(self, widths: Sequence[float]) -> Array:
         scaled = self._hull * np.exp(widths)[:, None]
         # A floor such as SiLU's does not shrink with the range.
-        shift = np.minimum(self.seen[0, :, 0] - scaled[:, 0], 0) * (not self.is_known)
+        shift = np.minimum(self.seen[0, :, 0] - scaled[:, 0], 0)
         return np.asarray(scaled + shift[:, None])
 
     def extremes(self) -> list[int]:
         """The few pictures that decide most of the ranges."""
         decided = (self.seen == self._hull).sum(axis=(1, 2))
         return [int(each) for each in np.argsort(-decided, kind="stable")[:_MOST_EXTREMES]]
+
+    def _against_all(self, ranges: Array) -> Array:
+        return np.asarray(_log_width(_hull(ranges)) - _log_width(self._hull))
 
     @cached_property
     def _hull(self) -> Array:

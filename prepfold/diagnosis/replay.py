@@ -6,9 +6,9 @@ from threading import RLock
 
 import numpy as np
 
-from prepfold.diagnosis.calibration import Calibration, stand_ins
+from prepfold.diagnosis.calibration import RAREST, Calibration, stand_ins
 from prepfold.diagnosis.camera import Camera
-from prepfold.diagnosis.twins import FLOAT, Quantizer, Rounding, Twin
+from prepfold.diagnosis.twins import FLOAT, QUANTIZERS, Quantizer, Rounding, Twin
 from prepfold.diagnosis.twists import Twist
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph
@@ -49,8 +49,15 @@ class Replay:
         self._weights = cache(self._rounding.weights)
         self._making = RLock()
 
+    @property
+    def quantizers(self) -> list[Quantizer]:
+        """Guessed ranges are loose enough to cover those that are trimmed."""
+        return [each for each in QUANTIZERS if self._calibrated_on or not each.trims]
+
     def twin(self, quantizer: Quantizer, seed: int) -> Twin:
-        return Twin(quantizer, seed, self._calibration(()).widths(seed))
+        calibration = self._calibration(())
+        trimming = calibration.trimming(self._trimmed, seed, quantizer.trims) if calibration.is_known else 0
+        return Twin(quantizer, seed, tuple(calibration.widths(seed) + trimming))
 
     def outputs(self, twists: Sequence[Twist], twin: Twin) -> list[dict[str, Array]]:
         """For each shot. Refuses mistakes that cannot be made here."""
@@ -68,9 +75,15 @@ class Replay:
         shots: Iterable[Shot] = self._stand_ins
         if known := self._calibrated_on:
             shots = [known[at] for at in self._calibration(()).extremes()] if in_settings else self._progress(known)
+        return Calibration(self._ranges(shots, in_settings), bool(known))
+
+    @cached_property
+    def _trimmed(self) -> Array:
+        return self._ranges([self._calibrated_on[at] for at in self._calibration(()).extremes()], (), RAREST)
+
+    def _ranges(self, shots: Iterable[Shot], twists: Sequence[Twist], rarest: float = 0) -> Array:
         cameras = {name: camera.for_calibration for name, camera in self.cameras.items()}
-        seen = [self._rounding.ranges(feeds(cameras, shot, in_settings)) for shot in shots]
-        return Calibration(np.array(seen), bool(known))
+        return np.array([self._rounding.ranges(feeds(cameras, shot, twists), rarest) for shot in shots])
 
     @cached_property
     def _stand_ins(self) -> list[Shot]:

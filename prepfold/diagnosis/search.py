@@ -1,21 +1,26 @@
 """Trying every mistake once, and those that are left in doubt on more and more twins."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, product
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from prepfold.diagnosis.fit import fit
 from prepfold.diagnosis.ranking import Explanation, ranked, reranked
 from prepfold.diagnosis.trials import Trials
-from prepfold.diagnosis.twins import FLOAT, QUANTIZERS, Quantizer, Twin
+from prepfold.diagnosis.twins import FLOAT, Quantizer, Twin
 from prepfold.diagnosis.twists import Twist
 
 Twists = Sequence[tuple[str, Twist]]
-NewTwin = Callable[[Quantizer, int], Twin]
+
+
+class Twins(Protocol):
+    @property
+    def quantizers(self) -> Sequence[Quantizer]: ...
+
+    def twin(self, quantizer: Quantizer, seed: int) -> Twin: ...
 
 
 class _Round(NamedTuple):
@@ -38,12 +43,12 @@ _TWINS_OF_EACH_QUANTIZER, _PLAUSIBLE_QUANTIZER = 3, 1.25
 _PARTNERS, _PAIRS_KEPT, _PROMISING_PAIR = 2, 2, 0.9
 
 
-def search(trials: Trials, twists: Twists, pairs: bool, twin: NewTwin | None = None) -> list[Explanation]:
-    """No mistake, each mistake and the likeliest pairs, best first. Without `twin`, the evidence has no int8 noise."""
+def search(trials: Trials, twists: Twists, pairs: bool, maker: Twins | None = None) -> list[Explanation]:
+    """No mistake, each mistake and the likeliest pairs, best first. Without `maker`, the evidence has no int8 noise."""
     nothing, *mistakes = trials.in_float([(), *((each,) for each in twists)])
     order = floats = ranked([nothing, *(replace(each, is_idle=_gives_the_same(each, nothing)) for each in mistakes)])
-    if twin and order[0].fit.residual > _EXACT:
-        order = _race(trials, floats, twin)
+    if maker and order[0].fit.residual > _EXACT:
+        order = _race(trials, floats, maker)
     if pairs and order[0].fit.residual > _EXACT and (couples := _pairs(trials, order, floats, twists)):
         order = reranked(order, [order[0], *trials.on(list(order[0].runs), couples)])
     return order
@@ -53,10 +58,10 @@ def _gives_the_same(first: Explanation, second: Explanation) -> bool:
     return all(map(np.array_equal, chain(*first.runs[FLOAT]), chain(*second.runs[FLOAT])))
 
 
-def _race(trials: Trials, floats: list[Explanation], twin: NewTwin) -> list[Explanation]:
+def _race(trials: Trials, floats: list[Explanation], maker: Twins) -> list[Explanation]:
     # Where even the best leaves much, the float model is no guide to who is hopeless.
     entry = _SCREENING._replace(places=len(floats), margin=np.inf) if floats[0].fit.residual > _POOR else _SCREENING
-    usual, coarse = twin(Quantizer(), 0), twin(Quantizer(per_channel=False), 1)
+    usual, coarse = maker.twin(Quantizer(), 0), maker.twin(Quantizer(per_channel=False), 1)
     [leader] = trials.on([FLOAT, usual], floats[:1])
     if floats[0].fit.plain < _FLOAT_BOARD * leader.fit.scatter:
         return floats
@@ -64,12 +69,12 @@ def _race(trials: Trials, floats: list[Explanation], twin: NewTwin) -> list[Expl
     # The ways that lost their place to likelier ones would linger as doubts that nothing has tested.
     spoken_for = {each.mistakes for each in screened}
     order = [each for each in reranked(floats, screened) if len(each.runs) > 1 or each.mistakes not in spoken_for]
-    quantizers = _plausible_quantizers(trials, order[0], twin)
+    quantizers = _plausible_quantizers(trials, _in_doubt(order, _ROUNDS[0])[:2], maker)
     for each in _ROUNDS:
         if len(rivals := _in_doubt(order, each)) == 1 and each is not _ROUNDS[0]:
             break
         # Two in a row share a quantizer, since they differ in how they take chroma.
-        twins = [twin(quantizers[seed // 2 % len(quantizers)], seed) for seed in range(each.twins)]
+        twins = [maker.twin(quantizers[seed // 2 % len(quantizers)], seed) for seed in range(each.twins)]
         order = reranked(order, trials.on([FLOAT, *twins], rivals))
     return order
 
@@ -85,12 +90,14 @@ def _in_doubt(order: Sequence[Explanation], entry: _Round) -> list[Explanation]:
     return rivals[: entry.places]
 
 
-def _plausible_quantizers(trials: Trials, leader: Explanation, twin: NewTwin) -> list[Quantizer]:
-    twins = {each: [twin(each, seed) for seed in range(_TWINS_OF_EACH_QUANTIZER)] for each in QUANTIZERS}
-    runs = trials.on([each for group in twins.values() for each in group], [leader])[0].runs
-    residuals = {key: fit(trials.evidence, [runs[each] for each in group]).residual for key, group in twins.items()}
+def _plausible_quantizers(trials: Trials, leaders: Sequence[Explanation], maker: Twins) -> list[Quantizer]:
+    """One leader alone would choose the quantizer that flatters it."""
+    residuals = {}
+    for quantizer in maker.quantizers:
+        twins = [maker.twin(quantizer, seed) for seed in range(_TWINS_OF_EACH_QUANTIZER)]
+        residuals[quantizer] = min(each.fit.residual for each in trials.on(twins, leaders))
     limit = _PLAUSIBLE_QUANTIZER * min(residuals.values())
-    return sorted((each for each in QUANTIZERS if residuals[each] <= limit), key=residuals.__getitem__)
+    return sorted((each for each in residuals if residuals[each] <= limit), key=residuals.__getitem__)
 
 
 def _pairs(

@@ -34,9 +34,18 @@ class Quantizer:
     """Both are about the weights."""
     fuses: bool = False
     """A layer and its activation are one step, with nothing rounded between them."""
+    trims: bool = False
+    """It calibrates by a percentile or a divergence, so that the rarest values saturate."""
 
 
-QUANTIZERS = (Quantizer(), Quantizer(per_channel=False), Quantizer(fuses=True), Quantizer(symmetric=False, fuses=True))
+QUANTIZERS = (
+    Quantizer(),
+    Quantizer(per_channel=False),
+    Quantizer(fuses=True),
+    Quantizer(symmetric=False, fuses=True),
+    Quantizer(trims=True),
+    Quantizer(fuses=True, trims=True),
+)
 
 
 @dataclass(frozen=True)
@@ -80,10 +89,11 @@ class Rounding:
     def weights(self, quantizer: Quantizer) -> dict[str, Array]:
         return {node.inputs[1]: _rounded(self.graph, node, quantizer) for node in self.layers}
 
-    def ranges(self, feeds: Mapping[str, Array]) -> Array:
-        """The lowest and highest value of each tensor, and 0 between them."""
+    def ranges(self, feeds: Mapping[str, Array], rarest: float = 0) -> Array:
+        """The lowest and highest value of each tensor but for the `rarest` share, and 0 between them."""
         values = self._exposing.run(feeds)
-        ends = [(values[name].min(initial=0), values[name].max(initial=0)) for name in self.tensors]
+        bulks = (_without_rarest(values[name].ravel(), int(rarest * values[name].size)) for name in self.tensors)
+        ends = [(each.min(initial=0), each.max(initial=0)) for each in bulks]
         return np.nan_to_num(np.array(ends, np.float32).reshape(-1, 2), posinf=0, neginf=0)
 
     def grids(self, ranges: Array) -> dict[str, Array]:
@@ -106,6 +116,10 @@ class Rounding:
         is_clipped = reader is not None and reader.kind in ("Relu", "Clip")  # Every quantizer fuses these.
         is_float = len(node.outputs) == 1 and self.graph.is_float(node.output)
         return is_float and not is_clipped and node.kind not in _KEEPS_SCALE
+
+
+def _without_rarest(values: Array, count: int) -> Array:
+    return np.partition(np.partition(values, count)[count:], -count)[:-count] if count else values
 
 
 def _round(b: Builder, name: str) -> tuple[str, str]:
