@@ -88,7 +88,8 @@ class Reading:
             if slope > 0:
                 zero_point = self.theirs.mean() - slope * mean.mean()
                 detail = f"the scale is about {1 / slope:.3g} and the zero point {zero_point:.0f}"
-                yield Match(self, self.saturated(slope * ours + zero_point), {**excuses, "not-dequantized": detail})
+                codes = slope * _at_one_gain(ours, mean) + zero_point
+                yield Match(self, self.saturated(codes), {**excuses, "not-dequantized": detail})
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,13 @@ class Evidence:
         """The best reading for the `tables` of some twins."""
         found = [each for at, reading in enumerate(self.readings) for each in reading.matches([t[at] for t in twins])]
         return min(found, key=lambda each: (as_it_is and len(each.excuses), len(found) > 1 and each.distance))
+
+
+def _at_one_gain(ours: Array, mean: Array) -> Array:
+    """The board's gain and offset are fitted away, so the twins' must be too, or they would count as evidence."""
+    pattern, deviations = mean - mean.mean(), ours - mean
+    gains = (deviations * pattern).mean(axis=(1, 2), keepdims=True) / pattern.var()
+    return np.asarray(ours - gains * pattern - deviations.mean(axis=(1, 2), keepdims=True))
 
 
 def _by_channel(tensor: Array) -> Array:
