@@ -17,6 +17,7 @@ _WIDER, _SPREAD = 0.08, 0.15
 """Real calibration sets against the stand-ins, in the logarithm of a range: the median and the deviation."""
 _SPREAD_IF_KNOWN = 0.005
 _LAST_LAYERS = 0.75
+"""Where they begin, as a share of the tensors."""
 _MOST_EXTREMES = 16
 
 

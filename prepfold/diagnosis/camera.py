@@ -14,8 +14,8 @@ from prepfold.images import Picture
 from prepfold.preprocess.description import MODEL_COLORS, Description
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
 
-_MOST_DITHERED = 15
-"""Per cent of the values, in each direction."""
+_MOST_DITHERED = 38
+"""Of 256 values, in each direction. Whole random bytes are much quicker to draw than a part of their range."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +100,10 @@ class Camera:
 def _dithered(picture: Picture, seed: int) -> Picture:
     """Decoders and resizers disagree by one level here and there, except where the picture is flat."""
     rng = np.random.default_rng(seed)
-    (up, down), chance = rng.integers(_MOST_DITHERED, size=2), rng.integers(100, size=picture.shape, dtype=np.uint8)
+    up, down = rng.integers(_MOST_DITHERED, size=2, dtype=np.uint8)
+    chance = rng.integers(256, size=picture.shape, dtype=np.uint8)
     free = (picture != np.roll(picture, 1, axis=1)) & (picture > 0) & (picture < 255)
-    return np.asarray(picture + (free & (chance < up)) - (free & (chance >= 100 - down)), np.uint8)
+    return np.asarray(picture + (free & (chance < up)) - (free & (~chance < down)), np.uint8)
 
 
 def _in_8_bits(values: Array, calibrated: Description) -> Array:

@@ -37,9 +37,12 @@ _ROUNDS = (_Round(6, 14, 2, 12), _Round(16, 6, 1, 10), _Round(32, 3, 1, 6))
 _EXACT = 1e-4
 """A residual this small is a float board's: no twin and no second mistake can add to it."""
 _POOR = 0.5
+"""A residual at which the float model is no guide to who is hopeless."""
 _FLOAT_BOARD = 0.03
 """A board that is this much closer to the float model than a twin is does not round to 8 bits."""
-_TWINS_OF_EACH_QUANTIZER, _PLAUSIBLE_QUANTIZER = 3, 1.25
+_TWINS_OF_EACH_QUANTIZER = 3
+_PLAUSIBLE_QUANTIZER = 1.25
+"""The most that its twins may leave, against the best quantizer's."""
 _PARTNERS, _PAIRS_KEPT, _PROMISING_PAIR = 2, 2, 0.9
 
 
@@ -59,7 +62,6 @@ def _gives_the_same(first: Explanation, second: Explanation) -> bool:
 
 
 def _race(trials: Trials, floats: list[Explanation], maker: Twins) -> list[Explanation]:
-    # Where even the best leaves much, the float model is no guide to who is hopeless.
     entry = _SCREENING._replace(places=len(floats), margin=np.inf) if floats[0].fit.residual > _POOR else _SCREENING
     usual, coarse = maker.twin(Quantizer(), 0), maker.twin(Quantizer(per_channel=False), 1)
     [leader] = trials.on([FLOAT, usual], floats[:1])

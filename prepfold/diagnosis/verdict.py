@@ -15,6 +15,7 @@ _DOUBT = 3.0
 _FITS, _FITS_AGAINST_UNRELATED = 0.6, 0.6
 """The most that may be left: of the variance, and of what another picture leaves."""
 _FITS_IN_LEVEL, _FITS_IN_SCATTER = 0.2, 1.5
+"""The same without whitening: of what another picture leaves, and of the twins' own scatter."""
 _FEW, _A_HANDFUL = 100, 16
 _CAUSES_LISTED, _WORTH_LISTING = 4, 20
 

@@ -154,7 +154,8 @@ def _yuv_frame(planes: list[Array], source_format: str) -> Array:
         return np.stack(planes, axis=-1)
     y, (count, height, width) = planes[0], planes[0].shape
     rows = 1 if source_format == "yuyv" else 2
-    u, v = (plane.reshape(count, height // rows, rows, width // 2, 2).mean(axis=(2, 4)) for plane in planes[1:])
+    pairs = ((plane[..., ::2] + plane[..., 1::2]) / 2 for plane in planes[1:])
+    u, v = (each.reshape(count, height // rows, rows, width // 2).mean(axis=2) for each in pairs)
     chroma = np.stack((v, u) if source_format == "nv21" else (u, v), axis=1 if source_format == "i420" else -1)
     if source_format == "yuyv":
         return np.stack([y, chroma.reshape(y.shape)], axis=-1)
