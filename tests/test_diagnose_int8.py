@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from onnxruntime.quantization import quantize_static
+from onnxruntime.quantization import CalibrationMethod, quantize_static
 from PIL import Image
 from support import IMAGENET, f32, picture, run, save_picture
 from test_diagnose import MEAN, PIXELS, SAID, STD, nchw, normalized
 
 import prepfold
 from models.net import Net
+from prepfold.diagnosis.calibration import RAREST, Calibration
 from prepfold.diagnosis.duel import Duel
 from prepfold.diagnosis.dumps import View
 from prepfold.diagnosis.readings import Match, Reading
@@ -55,10 +56,11 @@ def calibration_tensors():
     return [nchw(normalized(picture(60, 40, seed))) for seed in SEEDS]
 
 
-def quantized(model, per_channel=True):
+def quantized(model, per_channel=True, **options):
     onnx.save(model, "float.onnx")
     samples = ({"image": each} for each in calibration_tensors())
-    quantize_static("float.onnx", "int8.onnx", Mock(get_next=lambda: next(samples, None)), per_channel=per_channel)
+    reader = Mock(get_next=lambda: next(samples, None))
+    quantize_static("float.onnx", "int8.onnx", reader, per_channel=per_channel, **options)
     return onnx.load("int8.onnx")
 
 
@@ -118,6 +120,33 @@ def test_a_mistake_that_is_smaller_than_the_noise(calibration):
     for expected, seen in (("none", right), ("yuv-matrix", wrong)):
         found = prepfold.diagnose(model, "in.png", run(board, seen)[0], calibration=calibration, **NV12)
         assert found.causes[0].id == expected
+        if expected == "none":
+            doubts = " ".join(found.notes)
+            assert ("yuv-matrix" in doubts, "--calibration" in doubts) == (not calibration, not calibration)
+            [idle] = (each for each in found.causes if each.id == "stretch-letterbox")
+            assert idle.residual == found.causes[0].residual
+
+
+def test_trimming_twins_come_closer_to_the_ranges_of_a_percentile_calibrator():
+    model, rounding = noisy_model("leaky"), Rounding(infer(load_graph(noisy_model("leaky"))))
+    board = quantized(model, calibrate_method=CalibrationMethod.Percentile, extra_options={"CalibPercentile": 99.99})
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in board.graph.initializer}
+    theirs = 255 * np.array([constants[f"{name}_scale"] for name in rounding.tensors])
+    seen, bulks = (
+        np.array([rounding.ranges({"image": each}, rarest) for each in calibration_tensors()]) for rarest in (0, RAREST)
+    )
+    known = Calibration(seen, is_known=True)
+    ours = np.array([np.ptp(known.ranges(known.trimming(bulks, seed, True)), axis=1) for seed in range(32)])
+    untrimmed = np.ptp(known.ranges(np.zeros(len(theirs))), axis=1)
+    assert (np.abs(ours - theirs).min(axis=0) < (untrimmed - theirs) / 3).all()
+
+
+def test_the_gain_of_codes_is_no_evidence():
+    pattern = np.random.default_rng(0).normal(size=(1, 4, 20, 20))
+    reading = Reading(View(np.rint(30 * pattern).ravel()), pattern.shape)
+    *_, as_codes = reading.matches([reading.table(gain * pattern + gain) for gain in (0.8, 1, 1.3)])
+    assert "not-dequantized" in as_codes.excuses
+    assert np.abs(as_codes.ours - reading.theirs).max() < 0.6
 
 
 def test_the_calibration_set_leaves_less_unexplained(cli):

@@ -22,7 +22,7 @@ from prepfold.diagnosis.search import search
 from prepfold.diagnosis.trials import Trials
 from prepfold.diagnosis.twins import FLOAT
 from prepfold.diagnosis.twists import UNRELATED
-from prepfold.diagnosis.verdict import diagnosis
+from prepfold.diagnosis.verdict import diagnosis, is_left_to_noise
 from prepfold.errors import InputError
 from prepfold.files import PathLike
 from prepfold.graph import Array, Graph
@@ -46,6 +46,10 @@ BoardOutput = PathLike | Array
 _UNDESCRIBED = (
     "Nothing says how the model was trained, so it is taken to expect plain RGB in 0..255. If it does not, this "
     "answer is void: add --preset, or --model-color, --divisor, --mean and --std."
+)
+_UNCALIBRATED = (
+    "The board's int8 noise can hide a small mistake. To see through it, add --calibration with the pictures that "
+    "the converter calibrated on."
 )
 
 
@@ -101,7 +105,10 @@ def diagnose(
             f"onnxruntime cannot run the model on these pictures: {error}. Check --input-shape."
         ) from error
     is_described = request.descriptions or request.from_file or Record.of(graph.metadata).inputs
-    return result if is_described else replace(result, notes=(_UNDESCRIBED, *result.notes))
+    notes = [*result.notes] if is_described else [_UNDESCRIBED, *result.notes]
+    if not _listed(calibration) and is_left_to_noise(explanations):
+        notes.append(_UNCALIBRATED)
+    return replace(result, notes=tuple(notes))
 
 
 def _listed(given: Any) -> list[Any]:

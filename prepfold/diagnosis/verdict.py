@@ -1,4 +1,4 @@
-"""Which explanation to believe, and what to say of those that fit about as well."""
+"""What to say of the best explanation, and of those that fit about as well."""
 
 from collections.abc import Mapping, Sequence
 
@@ -30,8 +30,9 @@ def diagnosis(
     best, *others = _each_set_once(found)
     if numbers < _FEW and not _fits(best.fit, baseline):  # Something is wrong, so the likeliest cause needs no proof.
         best, *others = sorted((best, *others), key=lambda each: (len(each.made) > 1, each.fit.residual))
+    left = {each: (nothing if each.is_idle else each).fit.residual for each in found}
     causes = [
-        cause(_details(each), vendor, 1 - each.fit.residual / start, each.fit.residual, each.odds - nothing.odds)
+        cause(_details(each), vendor, 1 - left[each] / start, left[each], each.odds - nothing.odds)
         for each in (best, *others)
         if each is best or each.odds > max(nothing.odds - _DOUBT, best.odds - _WORTH_LISTING)
     ]
@@ -44,6 +45,12 @@ def diagnosis(
     if numbers < _A_HANDFUL and not notes:
         notes.append(f"{numbers} numbers can fit by chance. Try the whole output.")
     return Diagnosis(causes=tuple(causes[:_CAUSES_LISTED]), numbers=numbers, notes=tuple(notes))
+
+
+def is_left_to_noise(found: Sequence[Explanation]) -> bool:
+    """Twins were tried, and could not part the best explanation from another."""
+    best, *others = _each_set_once(found)
+    return any(len(each.runs) > 1 and each.odds > best.odds - _DOUBT for each in others)
 
 
 def _fits(best: Fit, unrelated: Fit) -> bool:
