@@ -135,18 +135,22 @@ def test_a_model_too_large_for_one_file_gets_a_data_file(cli, monkeypatch):
         "convert model.onnx -o out.onnx --from out.aipp.cfg --target ascend310",
         "convert model.onnx -o recipe.toml --recipe recipe.toml",
         "audit model.onnx --target rk3588 --from rknn.json --report rknn.json",
+        "audit model.onnx --target rk3588 --recipe recipe.toml --report rknn.json",
         "settings model.onnx --for tnn --preset imagenet -o model.onnx",
+        "settings model.onnx --for tnn --preset imagenet -o weights",
         "settings --from out.aipp.cfg --for tnn -o out.aipp.cfg",
         "settings --for tnn --preset imagenet -o pipe",
     ],
 )
 def test_no_input_and_no_device_is_replaced(cli, command):
-    onnx.save(classifier(16), "model.onnx")
+    onnx.save(classifier(16), "model.onnx", save_as_external_data=True, location="weights")
     prepfold.settings("model.onnx", vendor="aipp", output="out.aipp.cfg", **IMAGENET)
-    Path("recipe.toml").write_text("divisor = 255"), Path("rknn.json").write_text('{"target_platform": "rk3588"}')
+    Path("recipe.toml").write_text('from = "rknn.json"')
+    Path("rknn.json").write_text('{"target_platform": "rk3588"}')
     before = folder()
     os.mkfifo("pipe")
-    assert (cli(*command.split()).exit_code, Path("pipe").is_fifo()) == (2, True)
+    result = cli(*command.split())
+    assert (result.exit_code, "The output" in result.stderr, Path("pipe").is_fifo()) == (2, True, True)
     Path("pipe").unlink()
     assert folder() == before
 

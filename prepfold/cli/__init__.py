@@ -12,6 +12,7 @@ import click
 
 import prepfold
 from prepfold.cli import flags
+from prepfold.options import read_options
 from prepfold.report import terminal
 from prepfold.report.layout import printable, with_progress
 from prepfold.results import Result
@@ -58,6 +59,11 @@ def main() -> None:
     """
 
 
+def _spare_inputs(reports: Sequence[str], model: str, options: dict[str, Any]) -> None:
+    named = read_options(flags.given({key: options[key] for key in ("recipe", "from_file", "target")}))
+    refuse_overwriting(reports, [model, *named.files])
+
+
 def _finish(
     result: R, show: Callable[[R], None], as_json: bool, passed: bool = True, then: Sequence[str] = ()
 ) -> NoReturn:
@@ -81,7 +87,7 @@ def _finish(
 @flags.json
 def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
-    refuse_overwriting(report, [model, *options.values()])
+    _spare_inputs(report, model, options)
     result = prepfold.convert(model, output, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)
@@ -105,7 +111,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
-    refuse_overwriting(report, [model, *options.values()])
+    _spare_inputs(report, model, options)
     result = prepfold.audit(model, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
     from prepfold.graph.storage import ModelLike
 
+_Ports = Callable[[Request, str, Chip | None], list[Port]]
+
 
 def settings(
     model: ModelLike | None = None,
@@ -43,7 +45,7 @@ def settings(
     """
     request = read_options(options)
     chip = read_target(request.target[0], request.precision)[0] if request.target else None
-    ports, record = (_imagined_ports, Record()) if model is None else _model_ports(model)
+    ports, record, data_files = (_imagined_ports, Record(), ()) if model is None else _model_ports(model)
     chip = chip or (read_target(record.target, request.precision or record.precision)[0] if record.target else None)
     if not (vendor := vendor or (chip.vendor if chip else None)):
         raise InputError(f"Say whose settings are wanted with --for: {', '.join(VENDORS)}.")
@@ -76,7 +78,7 @@ def settings(
         if d.normalizes and port.normalized_in_graph
     ]
     if output is not None:
-        write_files({Path(output): [result.text.encode()]}, [model, *request.files])
+        write_files({Path(output): [result.text.encode()]}, [model, *data_files, *request.files])
     return replace(result, notes=(*notes, *result.notes), file=str(output) if output else None)
 
 
@@ -122,7 +124,7 @@ def _sized(shape: tuple[int | str, ...], d: Description) -> tuple[int | str, ...
     return tuple(sizes.get(axis, dim) for axis, dim in zip(d.model_layout, shape, strict=True))
 
 
-def _model_ports(model: ModelLike) -> tuple[Callable[[Request, str, Chip | None], list[Port]], Record]:
+def _model_ports(model: ModelLike) -> tuple[_Ports, Record, Iterable[Path]]:
     from prepfold.commands.jobs import describe_model, pinned_shapes
     from prepfold.commands.staging import order_for
     from prepfold.graph.storage import load_graph
@@ -138,4 +140,4 @@ def _model_ports(model: ModelLike) -> tuple[Callable[[Request, str, Chip | None]
             for each in own
         ]
 
-    return ports, Record.of(graph.metadata)
+    return ports, Record.of(graph.metadata), graph.data_files
