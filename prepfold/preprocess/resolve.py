@@ -68,7 +68,7 @@ def describe(given: Mapping[str, Any], name: str, shape: Sequence[int | str] | N
         source_quant=given.get("source_quant"),
     )
     description = _with_geometry(description, given, name)
-    _check_yuv(description, given, name)
+    _check_yuv(description)
     _check_types(description, name)
     if "divisor" not in given:
         _check_range(description)
@@ -134,7 +134,7 @@ def _with_geometry(d: Description, given: Mapping[str, Any], name: str) -> Descr
     return d if max(anchored.geometry.margins) > 0 else replace(d, pad_value=(0.0,))
 
 
-def _check_yuv(d: Description, given: Mapping[str, Any], name: str) -> None:
+def _check_yuv(d: Description) -> None:
     if d.source_planes == 2 and d.source_format not in ("nv12", "nv21"):
         raise InputError("--source-planes 2 is for NV12 and NV21. Set --source-format, or drop it.")
     if d.source_format not in YUV_FORMATS:

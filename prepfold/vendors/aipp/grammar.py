@@ -86,10 +86,10 @@ def parse(text: str) -> list[Block]:
     ]
 
 
-def render(block: Mapping[str, Any], name: str = "aipp_op", comments: Sequence[str] = ()) -> str:
+def render(block: Mapping[str, Any], comments: Sequence[str] = ()) -> str:
     lines = [f"# {comment}" for comment in comments]
     lines += [f"{key}: {str(value).lower() if isinstance(value, bool) else value}" for key, value in block.items()]
-    return f"{name} {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+    return "aipp_op {\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
 
 
 def _message_class() -> Any:
