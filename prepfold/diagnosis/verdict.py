@@ -28,7 +28,7 @@ def diagnosis(
     start = fit(evidence, list(nothing.runs.values()), as_it_is=True).residual
     baseline = fit(evidence, [kept(evidence, unrelated)])
     best, *others = _each_set_once(found)
-    if numbers < _FEW and not _fits(best.fit, baseline):  # Something is wrong, so the likeliest cause needs no proof.
+    if numbers < _FEW and not _fits(evidence, best, baseline):  # Something is wrong, so a cause needs no proof.
         best, *others = sorted((best, *others), key=lambda each: (len(each.made) > 1, each.fit.residual))
     left = {each: (nothing if each.is_idle else each).fit.residual for each in found}
     causes = [
@@ -36,7 +36,7 @@ def diagnosis(
         for each in (best, *others)
         if each is best or each.odds > max(nothing.odds - _DOUBT, best.odds - _WORTH_LISTING)
     ]
-    if not _fits(best.fit, baseline):
+    if not _fits(evidence, best, baseline):
         causes.insert(0, cause({"unexplained": ""}, vendor, 0.0, start))
     rivals = [each for each in others if len(each.made) <= max(len(best.made), 1)]
     alike = [each for each in rivals if each.odds > best.odds - _DOUBT]
@@ -53,11 +53,18 @@ def is_left_to_noise(found: Sequence[Explanation]) -> bool:
     return any(len(each.runs) > 1 and each.odds > best.odds - _DOUBT for each in others)
 
 
-def _fits(best: Fit, unrelated: Fit) -> bool:
+def _fits(evidence: Sequence[Evidence], explanation: Explanation, unrelated: Fit) -> bool:
     """A mistake that wipes out the picture leaves no detail to match, only levels that no picture would give."""
+    best = explanation.fit
     has_detail = best.residual < min(_FITS, _FITS_AGAINST_UNRELATED * unrelated.residual)
     has_levels = best.plain < min(_FITS_IN_LEVEL * unrelated.plain, 1 + best.scatter)
-    return has_detail or has_levels or best.plain < _FITS_IN_SCATTER * best.scatter
+    return has_detail or has_levels or best.plain < _FITS_IN_SCATTER * _shown_scatter(evidence, explanation)
+
+
+def _shown_scatter(evidence: Sequence[Evidence], explanation: Explanation) -> float:
+    """Where nothing fits, every quantizer is plausible. Those that trim scatter enough to excuse any output."""
+    untrimmed = [run for twin, run in explanation.runs.items() if not (twin.quantizer and twin.quantizer.trims)]
+    return (fit(evidence, untrimmed) if len(untrimmed) > 1 else explanation.fit).scatter
 
 
 def _each_set_once(found: Sequence[Explanation]) -> list[Explanation]:
