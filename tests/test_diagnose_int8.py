@@ -18,8 +18,11 @@ from models.net import Net
 from prepfold.diagnosis.calibration import RAREST, Calibration
 from prepfold.diagnosis.duel import Duel
 from prepfold.diagnosis.dumps import View
-from prepfold.diagnosis.readings import Match, Reading
-from prepfold.diagnosis.twins import Quantizer, Rounding
+from prepfold.diagnosis.fit import fit, kept
+from prepfold.diagnosis.ranking import Explanation
+from prepfold.diagnosis.readings import Evidence, Match, Reading
+from prepfold.diagnosis.twins import FLOAT, Quantizer, Rounding, Twin
+from prepfold.diagnosis.verdict import diagnosis
 from prepfold.graph.inference import infer
 from prepfold.graph.runtime import Session
 from prepfold.graph.storage import load_graph
@@ -139,6 +142,17 @@ def test_trimming_twins_come_closer_to_the_ranges_of_a_percentile_calibrator():
     ours = np.array([np.ptp(known.ranges(known.trimming(bulks, seed, True)), axis=1) for seed in range(32)])
     untrimmed = np.ptp(known.ranges(np.zeros(len(theirs))), axis=1)
     assert (np.abs(ours - theirs).min(axis=0) < (untrimmed - theirs) / 3).all()
+
+
+@pytest.mark.parametrize(("trims", "expected"), [(False, "none"), (True, "unexplained")])
+def test_wild_twins_excuse_a_wrong_output_only_if_their_ranges_are_the_calibrated_ones(trims, expected):
+    board, exact, unrelated, *noise = np.random.default_rng(0).normal(size=(11, 1, 4, 20, 20))
+    evidence = [Evidence(0, "y", [Reading(View(board.ravel()), board.shape)])]
+    outputs = {FLOAT: exact, Twin(Quantizer()): exact + 0.1 * noise[0]}
+    outputs |= {Twin(Quantizer(trims=trims), seed): exact + 2 * noise[seed] for seed in range(1, 8)}
+    runs = {twin: kept(evidence, [{"y": each}]) for twin, each in outputs.items()}
+    nothing = Explanation((), runs, fit(evidence, list(runs.values())))
+    assert diagnosis(evidence, [nothing], [{"y": unrelated}], None).causes[0].id == expected
 
 
 def test_the_gain_of_codes_is_no_evidence():
