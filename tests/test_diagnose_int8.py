@@ -98,6 +98,7 @@ def test_a_fusing_twin_rounds_once_for_each_layer(activation):
     assert sum(node.op == "QuantizeLinear" for node in Rounding(graph).applied(graph, True).nodes) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("per_channel", [True, False])
 @pytest.mark.parametrize(
     ("expected", "seen"),
@@ -192,6 +193,7 @@ def test_a_fused_layer_is_rounded_as_the_two_that_a_converter_sees():
     assert fused.residual == pytest.approx(plain.residual, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["float16", "quantized", "any size", "converted"])
 def test_other_forms_of_the_model_give_the_same_answers(kind):
     board, said = quantized(noisy_model()), {**SAID, "calibration": "set"}
