@@ -60,8 +60,10 @@ def main() -> None:
 
 
 def _spare_inputs(reports: Sequence[str], model: str, options: dict[str, Any]) -> None:
-    named = read_options(flags.given({key: options[key] for key in ("recipe", "from_file", "target")}))
-    refuse_overwriting(reports, [model, *named.files])
+    files = [model, options["from_file"], *options["target"]]
+    if reports and options["recipe"] and Path(options["recipe"]).is_file():  # A pipe can be read only once.
+        files += read_options({"recipe": options["recipe"]}).files
+    refuse_overwriting(reports, files)
 
 
 def _finish(
