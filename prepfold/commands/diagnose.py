@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from prepfold import values
 from prepfold.commands.board_input import check_buffer
@@ -98,7 +99,8 @@ def diagnose(
         evidence = list(_evidence(_listed(board_output), replay.outputs((), FLOAT), dtype, quant))
         # A mistake is made on all image inputs alike, as one piece of code would make it.
         scene = next(iter(cameras.values())).scene([n for n in replay.graph.body.nodes if n.kind in RESIZE_OPS])
-        explanations = search(Trials(evidence, replay.outputs, progress), list(ways_to_err(scene)), pairs, replay)
+        with threadpool_limits(1, "blas"):  # Its threads spin between calls, on the cores that the trials need.
+            explanations = search(Trials(evidence, replay.outputs, progress), list(ways_to_err(scene)), pairs, replay)
         result = diagnosis(evidence, explanations, replay.outputs([UNRELATED], FLOAT), chip.vendor if chip else None)
     except RunError as error:
         raise InputError(

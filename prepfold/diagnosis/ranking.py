@@ -7,6 +7,7 @@ import numpy as np
 
 from prepfold.diagnosis.duel import Duel
 from prepfold.diagnosis.fit import Fit, Run
+from prepfold.diagnosis.threads import in_parallel
 from prepfold.diagnosis.twins import Twin
 from prepfold.diagnosis.twists import Twist
 
@@ -78,7 +79,7 @@ def _against(leader: Explanation, found: Sequence[Explanation]) -> dict[Explanat
             return duel.log_odds(rival.fit.matches) + _by_residual(rival.fit, leader.fit, _LUCK_IN_A_DUEL)
         return _by_residual(rival.fit, leader.fit, _LUCK)
 
-    return {each: odds(each) for each in found}
+    return dict(zip(found, in_parallel(odds, found), strict=True))
 
 
 def _by_residual(rival: Fit, leader: Fit, luck: float) -> float:
