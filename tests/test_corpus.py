@@ -10,7 +10,7 @@ TWINS = ("rk3566", "rv1103", "ascend310b", "ascend310p")  # Their rules are thos
 RGB_CAMERA = {"source_format": "rgb", "source_layout": "nhwc", "source_dtype": "uint8"}
 
 
-@pytest.mark.parametrize("mode", ["fold", "insert"])
+@pytest.mark.parametrize("mode", ["fold", pytest.param("insert", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CORPUS)
 def test_every_model_converts_with_its_own_preprocessing(corpus, name, mode):
     model, said = onnx.load(corpus / "models" / f"{name}.onnx"), CORPUS[name] | RGB_CAMERA

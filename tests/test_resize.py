@@ -49,6 +49,7 @@ def test_no_resize_leaves_none(case):
     assert not RESIZES & set(ops(legalized(*case).model))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", builtin_names())
 @settings(max_examples=8)
 @given(any_resize())
