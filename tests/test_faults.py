@@ -155,6 +155,18 @@ def test_no_input_and_no_device_is_replaced(cli, command):
     assert folder() == before
 
 
+def test_a_piped_recipe_is_not_used_up_by_that_check(cli):
+    onnx.save(classifier(16), "model.onnx")
+    reading, writing = os.pipe()
+    os.write(writing, b"divisor = 2")
+    os.close(writing)
+    result = cli("convert", "model.onnx", "-o", "out.onnx", "--recipe", f"/dev/fd/{reading}", "--report", "report.json")
+    os.close(reading)
+    assert result.exit_code == 0
+    x = noise(1, 3, 16, 16)
+    assert_close(run(classifier(16), x / 2), run(onnx.load("out.onnx"), x))
+
+
 def test_an_output_that_is_a_link_stays_one(cli):
     Path("out.onnx").symlink_to("stored")
     result = prepfold.convert(classifier(16), "out.onnx", **IMAGENET)
