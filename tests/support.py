@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from PIL import Image
 
 import prepfold
@@ -121,3 +122,7 @@ def picture(width, height, seed=0):
 def save_picture(path, width, height, seed=0):
     Image.fromarray(pixels := picture(width, height, seed)).save(path)
     return pixels
+
+
+def thorough(*values):
+    return pytest.param(*values, marks=pytest.mark.thorough)

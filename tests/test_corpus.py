@@ -2,11 +2,13 @@
 
 import onnx
 import pytest
-from support import CORPUS, PINNED, assert_close, frame_and_input, noise, ops_before, run, shape_of, where
+from support import CORPUS, PINNED, assert_close, frame_and_input, noise, ops_before, run, shape_of, thorough, where
 
 import prepfold
 
 TWINS = ("rk3566", "rv1103", "ascend310b", "ascend310p")  # Their rules are those of another target.
+TARGETS = [each.name for each in prepfold.list_targets().targets if each.name not in TWINS]
+ONE_OF_A_KIND = ("rk3588", "horizon-x5", "ascend310", "ss928-svp", "tnn")
 RGB_CAMERA = {"source_format": "rgb", "source_layout": "nhwc", "source_dtype": "uint8"}
 
 
@@ -58,6 +60,6 @@ def promises_kept(corpus, name, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", [each.name for each in prepfold.list_targets().targets if each.name not in TWINS])
+@pytest.mark.parametrize("target", [each if each in ONE_OF_A_KIND else thorough(each) for each in TARGETS])
 def test_what_the_audit_calls_fixable_is_gone_after_convert(corpus, target):
     assert [name for name in CORPUS if not promises_kept(corpus, name, target)] == []

@@ -60,6 +60,7 @@ def test_targets(cli):
         survives(prepfold.audit, small_model(), target="target.toml")
 
 
+@pytest.mark.slow
 def test_board_dumps(cli):
     save_picture("in.png", 8, 8)
     for mutated in mutations("output[0] = 0.25, 1e-3 -4\n7.5", 30):
@@ -116,6 +117,7 @@ def damage(model, rng):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_models_that_are_wired_wrongly(seed):
     rng = random.Random(seed)

@@ -165,6 +165,7 @@ def test_a_chain_is_merged():
     assert (ops(result.model), summaries(result)) == (["ConvTranspose"], ["merged with first; conv-transpose"])
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(st.data())
 def test_chains_and_the_convs_after_them_stay_exact(data):
@@ -200,7 +201,7 @@ def test_the_next_conv_absorbs_the_kernel(scale, attrs, op):
     assert ops(legalized(net.model(net.conv(x, 4, 4)), noise(1, 4, 32, 32)).model) == [op]
 
 
-@pytest.mark.parametrize("scale", [2, 3, 8, 0.5, 0.25])
+@pytest.mark.parametrize("scale", [2, 3, pytest.param(8, marks=pytest.mark.slow), 0.5, 0.25])
 @pytest.mark.parametrize("attrs", [HALF_PIXEL, REPEAT, {"mode": "cubic"}], ids=["linear", "nearest", "cubic"])
 def test_dynamic_sizes_stay_dynamic_where_the_kernel_is_periodic(scale, attrs):
     model = resize_model(["n", 3, "h", "w"], scales=[1, 1, scale, scale], **attrs)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from support import CORPUS, PINNED, ROOT, run
+from support import CORPUS, PINNED, ROOT, run, thorough
 
 import prepfold
 from benchmarks import rknn_rules
@@ -18,7 +18,7 @@ from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
 from prepfold.vendors.rknn.compiler import compile_graphs
 
-BUILDS = [("rk3588", "int8"), ("rk3568", "int8"), ("rv1106", "int8"), ("rk3588", "fp16")]
+BUILDS = [("rk3588", "int8"), ("rk3568", "int8"), ("rv1106", "int8"), thorough("rk3588", "fp16")]
 
 
 def compiled(models, python, chip, precision="int8"):
@@ -97,7 +97,7 @@ def test_a_lowering_costs_at_most_2_db_in_the_int8_simulator(rknn_python, tmp_pa
     assert max(losses.values()) <= 2
 
 
-@pytest.mark.parametrize("chip", ["rk3588", "rk3568"])
+@pytest.mark.parametrize("chip", ["rk3588", thorough("rk3568")])
 def test_the_resize_rules_agree_with_the_compiler(rknn_python, chip):
     cases = rknn_rules.draw("resize", 200, seed=2026)
     real = rknn_rules.measure(cases, chip, "int8", rknn_python)
@@ -163,7 +163,7 @@ def test_native_sizes_are_the_compilers(rknn_python, tmp_path, chip, precision):
     assert ours == compiled([model], rknn_python, chip, precision)[0].input_bytes
 
 
-@pytest.mark.parametrize("precision", ["int8", "fp16"])
+@pytest.mark.parametrize("precision", ["int8", thorough("fp16")])
 def test_the_generated_script_is_as_good_as_a_hand_written_config(corpus, rknn_python, cli, precision):
     data = pytest.importorskip("skimage.data")
     Path("photos").mkdir()
