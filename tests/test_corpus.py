@@ -8,7 +8,7 @@ import prepfold
 
 TWINS = ("rk3566", "rv1103", "ascend310b", "ascend310p")  # Their rules are those of another target.
 TARGETS = [each.name for each in prepfold.list_targets().targets if each.name not in TWINS]
-ONE_OF_A_KIND = ("rk3588", "horizon-x5", "ascend310", "ss928-svp", "tnn")
+ONE_PER_VENDOR = ("rk3588", "horizon-x5", "ascend310", "ss928-svp", "tnn")
 RGB_CAMERA = {"source_format": "rgb", "source_layout": "nhwc", "source_dtype": "uint8"}
 
 
@@ -60,6 +60,6 @@ def promises_kept(corpus, name, target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", [each if each in ONE_OF_A_KIND else thorough(each) for each in TARGETS])
+@pytest.mark.parametrize("target", [each if each in ONE_PER_VENDOR else thorough(each) for each in TARGETS])
 def test_what_the_audit_calls_fixable_is_gone_after_convert(corpus, target):
     assert [name for name in CORPUS if not promises_kept(corpus, name, target)] == []

@@ -155,7 +155,7 @@ def test_no_input_and_no_device_is_replaced(cli, command):
     assert folder() == before
 
 
-def test_a_piped_recipe_is_not_used_up_by_that_check(cli):
+def test_a_piped_recipe_is_read_only_once_when_a_report_is_asked_for(cli):
     onnx.save(classifier(16), "model.onnx")
     reading, writing = os.pipe()
     os.write(writing, b"divisor = 2")
