@@ -1,5 +1,6 @@
 """What the commands return. Field names are the JSON keys."""
 
+from prepfold.results.accuracy import Accuracy, Forecast, LayerLoss, OutputAccuracy, TaskAgreement, Weakness
 from prepfold.results.audits import (
     Assessment,
     Audit,
@@ -14,7 +15,7 @@ from prepfold.results.audits import (
 )
 from prepfold.results.base import Result
 from prepfold.results.boards import Cause, Diagnosis, Packed, Settings, Unpacked
-from prepfold.results.builds import Accuracy, Attempt, Build, OutputAccuracy, Reproducer
+from prepfold.results.builds import Attempt, Build, Candidate, Reproducer
 from prepfold.results.conversions import (
     BodyOutput,
     BoxMapping,
@@ -36,6 +37,7 @@ __all__ = [
     "BodyOutput",
     "BoxMapping",
     "Build",
+    "Candidate",
     "Cause",
     "Change",
     "Check",
@@ -44,7 +46,9 @@ __all__ = [
     "Cost",
     "Diagnosis",
     "Finding",
+    "Forecast",
     "Layer",
+    "LayerLoss",
     "OutputAccuracy",
     "Packed",
     "Partition",
@@ -59,5 +63,7 @@ __all__ = [
     "Skipped",
     "TargetInfo",
     "Targets",
+    "TaskAgreement",
     "Unpacked",
+    "Weakness",
 ]

@@ -4,29 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from prepfold.results.accuracy import Accuracy
 from prepfold.results.audits import Layer
-from prepfold.results.base import Result
 from prepfold.results.conversions import Conversion
-
-
-@dataclass(frozen=True, kw_only=True)
-class OutputAccuracy:
-    name: str
-    snr_db: float | None
-    """Over all pictures. None if the float model gives only zeros, or another shape."""
-    small_part_snr_db: float | None = None
-    """Where an output mixes magnitudes: that of the small channels alone, such as scores beside boxes."""
-    agreement: float | None = None
-    """For integers: the share that is equal."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Accuracy(Result):
-    outputs: tuple[OutputAccuracy, ...]
-    """The original's, in its order."""
-    pictures: int
-    judged_on: str
-    """`images`, `calibration` or `synthetic`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +17,23 @@ class Attempt:
     error: str | None
     cpu_layers: int
     seconds: float
+    chosen: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """One build that tuning had the vendor's simulator judge."""
+
+    change: str
+    """From the plain build, which comes first."""
+    accuracy: Accuracy | None
+    """None if it did not build."""
+    traffic_kb: float | None
+    cost: float | None
+    """Its traffic over the plain build's."""
+    seconds: float
+    refused: str | None = None
+    """Why it could not win, however accurate."""
     chosen: bool = False
 
 
@@ -64,3 +61,5 @@ class Build(Conversion):
     calibration: str | None
     log: str | None
     reproducer: Reproducer | None
+    candidates: tuple[Candidate, ...] = ()
+    """Of `--tune`."""
