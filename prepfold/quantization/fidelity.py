@@ -1,11 +1,13 @@
 """How close quantized outputs are to the float model's."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from prepfold.graph import Array
 from prepfold.quantization.sharing import unequal_parts
+from prepfold.quantization.tasks import task_agreements
 from prepfold.results import OutputAccuracy
 
 _EXACT_DB = 150.0
@@ -14,7 +16,9 @@ _EXACT_DB = 150.0
 
 def fidelity(exact: Sequence[Mapping[str, Array]], rounded: Sequence[Mapping[str, Array]]) -> list[OutputAccuracy]:
     """Both have the outputs for each picture."""
-    return [_of_output(name, [each[name] for each in exact], [each[name] for each in rounded]) for name in exact[0]]
+    tasks = task_agreements(exact, rounded)
+    outputs = (_of_output(name, [each[name] for each in exact], [each[name] for each in rounded]) for name in exact[0])
+    return [replace(each, task=tasks.get(each.name)) for each in outputs]
 
 
 def snr_db(exact: Sequence[Array], rounded: Sequence[Array]) -> float | None:
