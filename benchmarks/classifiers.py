@@ -47,11 +47,9 @@ def main() -> None:
         (folder := root / name).mkdir(parents=True, exist_ok=True)
         config = "config.json" if repository.startswith("timm/") else "preprocessor_config.json"
         shutil.copyfile(hf_hub_download(repository, config), folder / config)
+        model, image = _loaded(repository).eval(), torch.zeros(1, 3, 224, 224)
         names = {"input_names": ["image"], "output_names": ["result"]}
-        image = (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(
-            _loaded(repository).eval(), image, folder / f"{name}.onnx", opset_version=17, dynamo=False, **names
-        )
+        torch.onnx.export(model, (image,), folder / f"{name}.onnx", opset_version=17, dynamo=False, **names)
 
 
 if __name__ == "__main__":

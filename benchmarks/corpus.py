@@ -15,10 +15,12 @@ TRAINED = {
 UNTRAINED = dict.fromkeys(("depth_anything", "segformer", "upernet"), _IMAGENET)
 DECODING = {"yolox_nano_decoded": TRAINED["yolox_nano"], "ultraface_rfb_320": ("rgb", 127, 128)}
 """Trained detectors that decode their boxes in the graph."""
+CLASSIFIERS = dict.fromkeys(("resnet18", "resnet50", "dinov2_small"), _IMAGENET) | {"vit_base": ("rgb", 127.5, 127.5)}
+"""As `benchmarks.classifiers` exports them."""
 SHAPES = {"segformer": "1,3,256,256", "mnv3_detection_opt": "1,3,224,224"}
 
 
 def description(path: Path) -> dict[str, object]:
     """As options. Any other model is taken to want RGB in 0..1."""
-    color, mean, std = (TRAINED | UNTRAINED | DECODING).get(path.stem, ("rgb", 0, 255))
+    color, mean, std = (TRAINED | UNTRAINED | DECODING | CLASSIFIERS).get(path.stem, ("rgb", 0, 255))
     return {"model_color": color, "mean": mean, "std": std, "input_shape": SHAPES.get(path.stem)}
