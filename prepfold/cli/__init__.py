@@ -17,6 +17,7 @@ from prepfold.io.writing import refuse_overwriting
 from prepfold.options.request import read_options
 from prepfold.report import terminal
 from prepfold.report.builds import show_build, show_step
+from prepfold.report.forecasts import show_forecast
 from prepfold.report.layout import printable, with_progress
 from prepfold.results import Result
 
@@ -116,12 +117,14 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.target
 @flags.toolchain
 @flags.calibration
-@click.option("--images", multiple=True, metavar="PATH", help="Other pictures, to judge the result on. Repeatable.")
+@flags.test_images
 @flags.description
 @flags.rewriting
 @flags.passes
 @click.option("--optimize", metavar="LEVEL", help="The compiler's own level: 0 to 3 for RKNN, O0 to O3 for hb_mapper.")
-@click.option("--min-snr", type=float, metavar="DB", help="Exit 1 if an output's signal to noise is lower.")
+@click.option("--tune", is_flag=True, help="Search for a more accurate int8 build.")
+@click.option("--max-cost", type=float, metavar="TIMES", help="For --tune: most traffic, over a plain build's. [1.3]")
+@click.option("--min-snr", type=float, metavar="DB", help="Exit 1 below this signal to noise; --tune stops at it.")
 @click.option("--strict", is_flag=True, help="Exit 1 if a layer is on the CPU.")
 @flags.judging
 @flags.json
@@ -134,6 +137,37 @@ def build(model: str, output: str, report: Sequence[str], as_json: bool, **optio
         prepfold.write_report(result, path)
     then = result.settings.command if result.settings and not result.attempts else ()
     _finish(result, show_build, as_json, result.passed, then)
+
+
+@main.command()
+@click.argument("model")
+@flags.target
+@flags.calibration
+@flags.test_images
+@flags.description
+@flags.rewriting
+@flags.passes
+@flags.report
+@flags.json
+def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
+    """Forecast int8 accuracy with no vendor tool, and name the layers to blame."""
+    _spare_inputs(report, model, options)
+    with redirect_stdout(sys.stderr):
+        result = prepfold.accuracy(model, progress=with_progress, **flags.given(options))
+    for path in report:
+        prepfold.write_report(result, path)
+    _finish(result, show_forecast, as_json, then=_tuning(model, result.target, options))
+
+
+def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
+    """The command that tunes this model, if prepfold can run the target's compiler."""
+    from prepfold.compiling.interpreter import tool_for  # They import onnx, which --help should not wait for.
+    from prepfold.targets.files import builtin_names, read_target
+
+    named = options["target"] or [target] * (target in builtin_names())  # A recipe may have named a file.
+    if not named or not (tool := tool_for(read_target(named[0])[0])):
+        return []
+    return ["prepfold", "build", model, "-o", Path(model).stem + tool.suffix, *flags.as_words(options), "--tune"]
 
 
 @main.command()

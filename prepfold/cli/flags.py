@@ -68,6 +68,9 @@ toolchain = _group(
     _flag("--toolchain", "PYTHON", "An interpreter with the vendor's real compiler: rknn-toolkit2 or hb_mapper."),
     _flag("--timeout", "SECONDS", "The time that the compiler may take for one model."),
 )
+report = _flag(
+    "--report", "FILE", "Write a .json or .html report. Repeatable.", multiple=True, callback=_checked_reports
+)
 judging = _group(
     _flag(
         "--fail-on",
@@ -75,7 +78,7 @@ judging = _group(
         "The mildest finding that fails: unknown, cpu, wrong, unsupported; or never. [audit: cpu]",
     ),
     _flag("--accept", "PATTERN", "A known finding: RULE, OP, NODE or RULE@NODE, with *. Repeatable.", multiple=True),
-    _flag("--report", "FILE", "Write a .json or .html report. Repeatable.", multiple=True, callback=_checked_reports),
+    report,
 )
 rknn = _group(
     _flag("--rknn-python", "PATH", "As --toolchain, for Rockchip's targets alone."),
@@ -85,6 +88,7 @@ passes = click.option(
     "--pass", "passes", multiple=True, metavar="FILE.py[:FUNCTION]", help="Your own onnx-graphsurgeon pass. Repeatable."
 )
 images = _flag("--images", "PATH", "A picture or a folder to run the model on as well. Repeatable.", multiple=True)
+test_images = _flag("--images", "PATH", "Other pictures, to judge the result on. Repeatable.", multiple=True)
 calibration = _flag(
     "--calibration",
     "PATH",
@@ -104,7 +108,7 @@ def as_words(flags: dict[str, Any]) -> list[str]:
     """The flags as they would be typed again."""
     words = []
     for key, value in given(flags).items():
-        name = f"--{key.removesuffix('_file').replace('_', '-')}"
+        name = "--pass" if key == "passes" else f"--{key.removesuffix('_file').replace('_', '-')}"
         for each in value if isinstance(value, tuple) else [value]:
             words += [name] if each is True else [name, str(each)]
     return words

@@ -2,9 +2,10 @@
 
 import click
 
-from prepfold.report import wording
+from prepfold.report import accuracy, wording
+from prepfold.report.forecasts import show_outputs
 from prepfold.report.layout import line, printable, section
-from prepfold.report.terminal import show_details
+from prepfold.report.terminal import Rows, show_details
 from prepfold.results import Build
 
 
@@ -16,9 +17,20 @@ def show_build(result: Build) -> None:
     show_details(result)
     attempts = [(str(number), wording.attempt(each)) for number, each in enumerate(result.attempts, 1)]
     section("Attempts", attempts if len(attempts) > 1 else [])
+    section(accuracy.CANDIDATES_TITLE, _candidate_rows(result) if result.candidates else [])
     section("Result", wording.build_rows(result))
-    if accuracy := result.accuracy:
-        section(wording.accuracy_title(accuracy), ((e.name, wording.output_accuracy(e)) for e in accuracy.outputs))
+    if result.accuracy:
+        show_outputs(result.accuracy)
     is_sound = result.artifact and result.targets[0].passed
     line()
     line((wording.verdict(result), "bold red" if not result.passed else "bold green" if is_sound else "bold yellow"))
+
+
+def _candidate_rows(result: Build) -> Rows:
+    """Changes name layers and run long, so each has a line of its own."""
+    yield "", ("cost", "dim"), ("time", "dim"), ("change and accuracy", "dim")
+    rows = zip(result.candidates, accuracy.candidate_rows(result.candidates), strict=True)
+    for number, (each, (change, figures, cost, time, outcome)) in enumerate(rows, 1):
+        yield str(number), cost, time, (change, "bold")
+        style = "bold green" if each.chosen else "yellow" if each.refused else ""
+        yield "", "", "", ("; ".join(filter(None, (figures, outcome))), style)

@@ -6,8 +6,9 @@ from pathlib import Path
 from prepfold.errors import InputError
 from prepfold.io.reading import PathLike
 from prepfold.io.writing import write_files
-from prepfold.report import wording
-from prepfold.results import Audit, Build, Conversion
+from prepfold.report import accuracy, wording
+from prepfold.report.plot import LossPlot
+from prepfold.results import Audit, Build, Conversion, Forecast
 
 
 def check_report_path(path: PathLike) -> None:
@@ -15,7 +16,7 @@ def check_report_path(path: PathLike) -> None:
         raise InputError(f"Cannot tell what kind of report {path} should be. End its name in .json or .html.")
 
 
-def write_report(result: Audit | Conversion, path: PathLike) -> None:
+def write_report(result: Audit | Conversion | Forecast, path: PathLike) -> None:
     """Write what `--json` prints, or one self-contained page, as the file's name says."""
     check_report_path(path)
     is_json = Path(path).suffix.lower() == ".json"
@@ -23,12 +24,13 @@ def write_report(result: Audit | Conversion, path: PathLike) -> None:
     write_files({Path(path): [text.encode(errors="replace")]})
 
 
-def _page(result: Audit | Conversion) -> str:
+def _page(result: Audit | Conversion | Forecast) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined  # Only pages need it.
 
     loader = PackageLoader("prepfold.report", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     conversion = result if isinstance(result, Conversion) else None
     build = result if isinstance(result, Build) else None
-    page = environment.get_template("page.html")
-    return page.render(result=result, conversion=conversion, build=build, wording=wording)
+    page = environment.get_template("forecast.html" if isinstance(result, Forecast) else "page.html")
+    helpers = {"wording": wording, "accuracy": accuracy, "plot_of": LossPlot.of}
+    return page.render(result=result, conversion=conversion, build=build, **helpers)

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from prepfold.results import (
-    Accuracy,
     Assessment,
     Attempt,
     Audit,
@@ -17,7 +16,6 @@ from prepfold.results import (
     Conversion,
     Cost,
     Finding,
-    OutputAccuracy,
     Partitioning,
 )
 from prepfold.targets.verdicts import STATUSES
@@ -112,24 +110,6 @@ def build_rows(result: Build) -> list[tuple[str, str]]:
         "reproducer": piece and f"{piece.file}: {_counted_ops(piece.ops)}, at {abridged(piece.nodes, 8)}",
     }
     return [(label, text) for label, text in rows.items() if text]
-
-
-def accuracy_title(accuracy: Accuracy) -> str:
-    pictures = {
-        "images": counted(accuracy.pictures, "picture"),
-        "calibration": f"{accuracy.pictures} of the calibration pictures, which flatters it; --images takes others",
-        "synthetic": "a synthetic picture; --images takes real ones",
-    }
-    return f"Signal to noise against the float model, on {pictures[accuracy.judged_on]}"
-
-
-def output_accuracy(each: OutputAccuracy) -> str:
-    if each.agreement is not None:
-        return f"{each.agreement:.1%} of its integers are equal"
-    if each.snr_db is None:
-        return "not comparable: it is all 0, or its shape differs"
-    small = "" if each.small_part_snr_db is None else f"; its small channels alone {each.small_part_snr_db:.1f} dB"
-    return f"{each.snr_db:.1f} dB{small}"
 
 
 def _evidence(result: Conversion) -> str:

@@ -1,0 +1,81 @@
+"""Phrases and tables about int8 accuracy, for a terminal and a page alike."""
+
+from collections.abc import Sequence
+
+from prepfold.report.wording import counted
+from prepfold.results import Accuracy, Candidate, Forecast, LayerLoss, OutputAccuracy, TaskAgreement
+
+CANDIDATES_TITLE = "Candidates, in the vendor's simulator; cost is memory traffic over the plain build's"
+LAYERS_TITLE = "The layers to blame, by what keeping each alone in 16 bits would win back"
+_LEAST_GAIN_DB = 0.05
+
+
+def title(accuracy: Accuracy) -> str:
+    pictures = {
+        "images": counted(accuracy.pictures, "picture"),
+        "calibration": f"{accuracy.pictures} of the calibration pictures, which flatters it; --images takes others",
+        "held-out": f"{counted(accuracy.pictures, 'picture')} held out of the calibration",
+        "synthetic": "a synthetic picture; --images takes real ones",
+    }
+    return f"Signal to noise against the float model, on {pictures[accuracy.judged_on]}"
+
+
+def of_output(each: OutputAccuracy) -> str:
+    if each.agreement is not None:
+        return task(each.task) if each.task else f"{_share(each.agreement)} of its integers are equal"
+    if each.snr_db is None:
+        return task(each.task) if each.task else "not comparable: it is all 0, or its shape differs"
+    small = "" if each.small_part_snr_db is None else f"; its small channels alone {each.small_part_snr_db:.1f} dB"
+    return f"{each.snr_db:.1f} dB{small}" + (f"; {task(each.task)}" if each.task else "")
+
+
+def task(each: TaskAgreement) -> str:
+    if each.kind == "classes":
+        return f"the same top class on {each.kept} of {counted(each.total, 'picture')}"
+    if each.kind == "mask":
+        return f"{_share(each.kept / each.total)} of the pixels keep their class"
+    if not each.total:
+        return f"the float model detects nothing here, and int8 invents {each.invented:,}"
+    return f"keeps {each.kept:,} of {counted(each.total, 'detection')} and invents {each.invented:,}"
+
+
+def in_brief(accuracy: Accuracy) -> str:
+    """The worst figure, and what the outputs mean for their tasks."""
+    floats = [each for each in accuracy.outputs if each.agreement is None]
+    figures = [db for each in floats for db in (each.snr_db, each.small_part_snr_db) if db is not None]
+    worst = [f"{min(figures):.1f} dB{' at worst' * (len(figures) > 1)}"] if figures else []
+    others = [task(each.task) for each in accuracy.outputs if each.task]
+    others += [of_output(each) for each in accuracy.outputs if each.agreement is not None and not each.task]
+    return "; ".join([*worst, *others[:2]]) or "not comparable"
+
+
+def verdict(result: Forecast) -> str:
+    return f"Forecast for {result.target} in int8: {in_brief(result)}."
+
+
+def basis(result: Forecast) -> list[tuple[str, str]]:
+    return [("scheme", result.scheme), ("calibration", counted(result.calibration_pictures, "picture"))]
+
+
+def to_blame(result: Forecast, most: int) -> list[LayerLoss]:
+    """The worst layer always, and others that would win something back."""
+    return [*result.layers[:1], *(each for each in result.layers[1:most] if each.gain_db >= _LEAST_GAIN_DB)]
+
+
+def candidate_rows(candidates: Sequence[Candidate]) -> list[tuple[str, str, str, str, str]]:
+    """Change, accuracy, cost, time and outcome."""
+    return [
+        (
+            each.change,
+            in_brief(each.accuracy) if each.accuracy else "no result",
+            "" if each.cost is None else f"{each.cost:.2f}x",
+            f"{each.seconds:.0f} s",
+            "chosen" if each.chosen else f"refused: {each.refused}" if each.refused else "",
+        )
+        for each in candidates
+    ]
+
+
+def _share(share: float) -> str:
+    """Only all is 100%."""
+    return f"{min(share, 0.999) if share < 1 else share:.1%}"

@@ -1,0 +1,30 @@
+"""A forecast of int8 accuracy on a terminal."""
+
+from prepfold.report import accuracy
+from prepfold.report.layout import line, section
+from prepfold.report.terminal import Rows
+from prepfold.results import Accuracy, Forecast
+
+_LAYERS_SHOWN = 8
+
+
+def show_forecast(result: Forecast) -> None:
+    line((accuracy.verdict(result), "bold"))
+    show_outputs(result)
+    section(accuracy.LAYERS_TITLE, _layer_rows(result) if result.layers else [])
+    section("Simulated on the host, with no vendor tool", accuracy.basis(result))
+    section("Warnings", ([(warning, "yellow")] for warning in result.warnings))
+
+
+def show_outputs(result: Accuracy) -> None:
+    section(accuracy.title(result), ((each.name, accuracy.of_output(each)) for each in result.outputs))
+
+
+def _layer_rows(result: Forecast) -> Rows:
+    yield ("gain", "dim"), ("of the noise", "dim"), ("layer", "dim")
+    shown = accuracy.to_blame(result, _LAYERS_SHOWN)
+    for each in shown:
+        yield f"{each.gain_db:+.1f} dB", f"{each.share:.0%}", (f"{each.name} ({each.op})", "bold")
+        yield from (("", "", cause.text) for cause in each.causes)
+    if hidden := len(result.layers) - len(shown):
+        yield "", "", (f"and {hidden} more; --report lists all", "dim")
