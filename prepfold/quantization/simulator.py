@@ -16,8 +16,8 @@ from prepfold.graph.build import apply_edits
 from prepfold.graph.ir import tensor_type
 from prepfold.graph.runtime import Session
 from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.quantization.grids import STEPS, has_weights, rounded_weights
 
-_LEVELS = 255
 _CONTRIB = "com.microsoft"
 """Its quantizing ops run at any opset."""
 _ELEMENTWISE = (
@@ -65,7 +65,7 @@ class Rounding:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.layers = [node for node in graph.body.nodes if _is_float_layer(graph, node)]
+        self.layers = [node for node in graph.body.nodes if has_weights(graph, node)]
         read, written = {node.inputs[0] for node in self.layers}, {node.output for node in self.layers}
         held = read | written | {node.output for node in _between(graph, written, read)}
         self._fusable = _inside_activations(graph, written)
@@ -85,7 +85,8 @@ class Rounding:
         return replace(graph, body=replace(graph.body, inputs=(*graph.inputs, *inputs)))
 
     def weights(self, quantizer: Quantizer) -> dict[str, Array]:
-        return {node.inputs[1]: _rounded(self.graph, node, quantizer) for node in self.layers}
+        how = quantizer.per_channel, quantizer.symmetric
+        return {node.inputs[1]: rounded_weights(self.graph, node, *how) for node in self.layers}
 
     def ranges(self, feeds: Mapping[str, Array], rarest: float = 0) -> Array:
         """The lowest and highest value of each tensor but for the `rarest` share, and 0 between them."""
@@ -96,9 +97,9 @@ class Rounding:
 
     def grids(self, ranges: Array) -> dict[str, Array]:
         """A step and a zero point, for tensors that span `ranges`."""
-        steps = np.ptp(ranges, axis=1) / _LEVELS
+        steps = np.ptp(ranges, axis=1) / STEPS
         steps[steps < np.finfo(np.float32).tiny] = 1  # As onnxruntime's quantizer has it.
-        zeros = np.rint(-ranges[:, 0] / steps).clip(0, _LEVELS)
+        zeros = np.rint(-ranges[:, 0] / steps).clip(0, STEPS)
         return {
             f"{name}/{key}": np.asarray(value, dtype)
             for key, values, dtype in (("step", steps, np.float32), ("zero", zeros, np.uint8))
@@ -142,12 +143,6 @@ def _inside_activations(graph: Graph, written: Iterable[str]) -> set[str]:
     return {name for name in layer_of if graph.consumers[name] and activations.issuperset(graph.consumers[name])}
 
 
-def _is_float_layer(graph: Graph, node: Node) -> bool:
-    weights = graph.value(node.input(1)) if node.input(1) in graph.constants else None
-    is_layer = node.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul")
-    return is_layer and weights is not None and weights.ndim > 1 and weights.dtype.kind == "f"
-
-
 def _between(graph: Graph, starts: Iterable[str], ends: Iterable[str]) -> list[Node]:
     """The nodes on a path of floats from one of `starts` to one of `ends`; so not those that work out shapes."""
     reached, found = set(starts), []
@@ -156,13 +151,3 @@ def _between(graph: Graph, starts: Iterable[str], ends: Iterable[str]) -> list[N
             reached.update(node.outputs)
             found.append(node)
     return found
-
-
-def _rounded(graph: Graph, layer: Node, quantizer: Quantizer) -> Array:
-    weights = np.asarray(graph.value(layer.inputs[1]), np.float32)
-    axis = 0 if layer.op == "Conv" or layer.attrs.get("transB") else -1 if layer.op == "MatMul" else 1
-    others = tuple(each for each in range(weights.ndim) if not quantizer.per_channel or each != axis % weights.ndim)
-    low, high = weights.min(others, keepdims=True, initial=0), weights.max(others, keepdims=True, initial=0)
-    step = np.maximum(-low, high) / 127 if quantizer.symmetric else (high - low) / _LEVELS
-    step = np.maximum(step, np.finfo(np.float32).tiny)
-    return np.asarray(np.rint(weights / step) * step, graph.dtype(layer.inputs[1]))

@@ -11,6 +11,7 @@ import onnx
 from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.targets.condition import Condition
 from prepfold.targets.files import Chip, read_target
+from prepfold.targets.int8 import Scheme
 from prepfold.targets.target import CostModel, Rule, Target
 from prepfold.targets.verdicts import DOUBT, Source, Verdict
 from prepfold.targets.workarounds import LogRule
@@ -41,8 +42,7 @@ def _build(chip: Chip, entries: Mapping[str, Any]) -> Target:
         if not table.get("ops", "").strip():
             raise InputError(f'Rule {key!r} needs `ops`, such as ops = "Resize Upsample".')
         when, unless = (table.get(part) and Condition.parse(table[part]) for part in ("when", "unless"))
-        ops = tuple(map(_spelt, table["ops"].replace(",", " ").split()))
-        return Rule(verdict(key, table), ops, when or None, unless or None)
+        return Rule(verdict(key, table), _ops(table["ops"]), when or None, unless or None)
 
     return Target(
         **asdict(chip),
@@ -50,8 +50,21 @@ def _build(chip: Chip, entries: Mapping[str, Any]) -> Target:
         unlisted=verdict("unlisted", entries["unlisted"]) if "unlisted" in entries else None,
         on_cpu=verdict("on_cpu", entries["on_cpu"]) if "on_cpu" in entries else None,
         cost=CostModel(**entries.get("cost", {})),
+        scheme=_scheme(entries.get("int8", {}), sources),
         log_rules=tuple(_log_rule(key, table) for key, table in entries.get("log", {}).items()),
     )
+
+
+def _scheme(table: Mapping[str, Any], sources: Mapping[str, Source]) -> Scheme:
+    if "source" in table and table["source"] not in sources:
+        raise unknown_name("source in [int8]:", table["source"], sources)
+    read = {
+        **{key: _ops(table[key]) for key in ("fused", "shares_scale") if key in table},
+        "saturates": {_spelt(op): limit for op, limit in table.get("saturates", {}).items()},
+        "calibrators": tuple(table.get("calibrators", "").replace(",", " ").split()),
+        "source": sources.get(table.get("source", "")),
+    }
+    return Scheme(**{**table, **read})
 
 
 def _log_rule(key: str, table: Mapping[str, Any]) -> LogRule:
@@ -59,6 +72,10 @@ def _log_rule(key: str, table: Mapping[str, Any]) -> LogRule:
         return LogRule(**{**table, "pattern": re.compile(table["pattern"]), "reason": table["reason"]})
     except (KeyError, re.error) as error:
         raise InputError(f"[log.{key}] needs a `reason`, and a regular expression as `pattern` ({error}).") from None
+
+
+def _ops(text: str) -> tuple[str, ...]:
+    return tuple(map(_spelt, text.replace(",", " ").split()))
 
 
 def _spelt(op: str) -> str:

@@ -27,6 +27,12 @@ _SCHEMA: dict[str, Any] = {
     "sources": {"*": {"kind": set(EVIDENCE), "title": str, "url": str}},
     "block_bytes": int,
     "cost": {"multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}},
+    "int8": {
+        **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention"), bool),
+        **dict.fromkeys(("fused", "shares_scale", "calibrators", "source"), str),
+        "saturates": {"*": _NUMBER},
+        "wide": {"all", "tensors", "none"},
+    },
     "unlisted": _VERDICT,
     "on_cpu": _VERDICT,
     "rules": {"*": {**_VERDICT, "ops": str, "when": str, "unless": str, "workaround": str}},

@@ -30,7 +30,7 @@ class Fusions:
         if self._node.kind == "Slice":
             return "space-to-depth" * _takes_quarters(graph, self._node)
         for _ in range(_LONGEST_NORM):
-            for name, parts in (_norm(graph, node) for node in layer if node.kind == "Div"):
+            for name, parts in (norm_ending_in(graph, node) for node in layer if node.kind == "Div"):
                 if any(part.output == self._node.output for part in parts):
                     return name
             layer = [*{reader: None for node in layer for reader in graph.consumers[node.output]}]
@@ -79,7 +79,7 @@ class Fusions:
                 seen.update(new)
 
 
-def _norm(graph: Graph, div: Node) -> tuple[str, list[Node]]:
+def norm_ending_in(graph: Graph, div: Node) -> tuple[str, list[Node]]:
     """The normalization that ends in a Div, and its nodes."""
     x, divisor = div.inputs
     for ops in (("Expand", "Clip", "ReduceL2"), ("ReduceL2",)):

@@ -12,6 +12,7 @@ from prepfold.graph import Builder, Graph, Node
 from prepfold.targets.condition import Condition, filled_in
 from prepfold.targets.cost import node_cost
 from prepfold.targets.files import ELEMENT_BYTES, Chip
+from prepfold.targets.int8 import Scheme
 from prepfold.targets.traits import Traits
 from prepfold.targets.verdicts import Price, Verdict
 from prepfold.targets.workarounds import LogRule
@@ -55,6 +56,7 @@ class Target(Chip):
     on_cpu: Verdict | None = None
     """What a layer on the CPU means for the user, if more than delay."""
     cost: CostModel = CostModel()
+    scheme: Scheme = field(default_factory=Scheme)
     log_rules: tuple[LogRule, ...] = ()
     observed: Mapping[tuple[str, str], Verdict | None] = field(default_factory=dict)
     """What the real compiler has just done with nodes, by their `_signature`; or with a whole op, by its name."""

@@ -1,0 +1,50 @@
+"""The arithmetic of rounding to 8 bits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from prepfold.graph import Array, Graph, Node
+
+STEPS = 255
+_TINY = float(np.finfo(np.float32).tiny)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a tensor can hold: whole multiples of the step, with 0 among them."""
+
+    step: float
+    lowest: int
+
+    @staticmethod
+    def spanning(low: float, high: float, symmetric: bool) -> "Grid":
+        low, high = min(low, 0), max(high, 0)
+        if symmetric:
+            return Grid(max(-low / 127, high / 127, _TINY), -128)
+        step = max((high - low) / STEPS, _TINY)
+        return Grid(step, round(low / step))
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.lowest * self.step, (self.lowest + STEPS) * self.step
+
+    def rounded(self, values: Array) -> Array:
+        codes = np.asarray(np.clip(values, *self.ends, dtype=np.float32))
+        np.rint(np.divide(codes, self.step, out=codes), out=codes)
+        return np.asarray(np.multiply(codes, self.step, out=codes), values.dtype)
+
+
+def has_weights(graph: Graph, node: Node) -> bool:
+    weights = graph.value(node.input(1)) if node.input(1) in graph.constants else None
+    is_layer = node.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    return is_layer and weights is not None and weights.ndim > 1 and weights.dtype.kind == "f"
+
+
+def rounded_weights(graph: Graph, layer: Node, per_channel: bool, symmetric: bool) -> Array:
+    weights = np.asarray(graph.value(layer.inputs[1]), np.float32)
+    axis = 0 if layer.op == "Conv" or layer.attrs.get("transB") else -1 if layer.op == "MatMul" else 1
+    others = tuple(each for each in range(weights.ndim) if not per_channel or each != axis % weights.ndim)
+    low, high = weights.min(others, keepdims=True, initial=0), weights.max(others, keepdims=True, initial=0)
+    step = np.maximum(np.maximum(-low, high) / 127 if symmetric else (high - low) / STEPS, np.finfo(np.float32).tiny)
+    return np.asarray(np.rint(weights / step) * step, graph.dtype(layer.inputs[1]))

@@ -1,0 +1,105 @@
+"""A target's int8 model, run on the host a layer at a time, so that any part of it can be left in float."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from prepfold.graph import Array, Block, Graph
+from prepfold.graph.runtime import Session
+from prepfold.quantization.grids import Grid, has_weights, rounded_weights
+from prepfold.quantization.layers import Layer, Step, layers_of
+from prepfold.targets.int8 import Scheme
+
+Tensors = Mapping[str, Array]
+
+
+class Replica:
+    def __init__(self, graph: Graph, scheme: Scheme) -> None:
+        self.graph, self.scheme, self.layers = graph, scheme, layers_of(graph, scheme)
+        steps = [step for layer in self.layers for step in layer.steps]
+        made = (name for step in steps if step.work for name in step.outputs)
+        self.tensors = [name for name in (*graph.inputs, *made) if graph.is_float(name)]
+        """Those that have a grid of their own."""
+        self.grids: dict[str, Grid] = {}
+        self.readers: defaultdict[str, list[Layer]] = defaultdict(list)
+        for layer in self.layers:
+            for name in layer.inputs:
+                self.readers[name].append(layer)
+        how = scheme.per_channel, scheme.symmetric_weights
+        self._weights = {
+            step: {e.inputs[1]: rounded_weights(graph, e, *how) for e in step.work if has_weights(graph, e)}
+            for step in steps
+        }
+        self._sessions = {step: Session(_alone(graph, step).taking(self._weights[step]), threads=1) for step in steps}
+
+    def calibrate(self, ranges: Array) -> None:
+        """`ranges` holds the `extremes` of each picture."""
+        for name, low, high in zip(self.tensors, ranges[..., 0].min(axis=0), ranges[..., 1].max(axis=0), strict=True):
+            reader = self.graph.sole_consumer(name)
+            limit = self.scheme.saturates.get(reader.kind if reader else "", np.inf)
+            self.grids[name] = Grid.spanning(max(float(low), -limit), min(float(high), limit), self.scheme.symmetric)
+
+    def extremes(self, exact: Tensors) -> Array:
+        """The lowest and highest finite value of each tensor."""
+        return np.array([_extremes(exact[name]) for name in self.tensors]).reshape(-1, 2)
+
+    def exact(self, feeds: Tensors) -> dict[str, Array]:
+        """Every layer's tensors in float."""
+        values = dict(feeds)
+        for step in self._sessions:
+            values |= self._run(step, values, rounds_weights=False)
+        return values
+
+    def rounded(self, feeds: Tensors, wide: Collection[Layer] = ()) -> dict[str, Array]:
+        """The same in int8. A `wide` layer is in 16 bits, and so is what it hands to another, or to the host."""
+        narrow, widest = self._on_grids(feeds), dict[str, Array]()
+        for layer in self.layers:
+            for step in layer.steps:
+                if layer in wide:
+                    results = self._run(step, narrow | widest, rounds_weights=self.scheme.wide != "all")
+                    widest |= results
+                else:
+                    results = self._run(step, narrow, rounds_weights=True)
+                narrow |= self._on_grids(results)
+        return narrow | widest
+
+    def with_noise_of(self, layer: Layer, exact: Tensors, result: bool = True) -> dict[str, Array]:
+        """If only this layer were in int8; and without `result`, if only its weights and inner tensors were."""
+        values = dict(exact)
+        for step in layer.steps:
+            results = self._run(step, values, rounds_weights=True)
+            values |= self._on_grids(results) if result or step is not layer.steps[-1] else results
+        changed = set(layer.outputs)
+        for step in (step for each in self.layers[self.layers.index(layer) + 1 :] for step in each.steps):
+            if not changed.isdisjoint(step.inputs):
+                values |= self._run(step, values, rounds_weights=False)
+                changed.update(step.outputs)
+        return values
+
+    def weights(self, layer: Layer) -> Iterable[tuple[Array, Array]]:
+        """Each as it is, and rounded."""
+        pairs = (pair for step in layer.steps for pair in self._weights[step].items())
+        return [(np.asarray(self.graph.constants[name]), rounded) for name, rounded in pairs]
+
+    def _run(self, step: Step, values: Tensors, rounds_weights: bool) -> dict[str, Array]:
+        weights = self._weights[step] if rounds_weights else self.graph.constants
+        feeds = {name: values[name] for name in step.inputs}
+        return self._sessions[step].run(feeds | {name: np.asarray(weights[name]) for name in self._weights[step]})
+
+    def _on_grids(self, values: Tensors) -> dict[str, Array]:
+        return {name: self.grids[name].rounded(each) if name in self.grids else each for name, each in values.items()}
+
+
+def _alone(graph: Graph, step: Step) -> Graph:
+    alone = graph.with_body(Block(step.nodes, step.inputs, step.outputs))
+    return replace(alone, derived={}, fixed=frozenset())
+
+
+def _extremes(values: Array) -> Sequence[float]:
+    ends = values.min(initial=np.inf), values.max(initial=-np.inf)
+    if np.isfinite(ends).all():
+        return ends
+    finite = values[np.isfinite(values)]
+    return finite.min(initial=0), finite.max(initial=0)

@@ -1,0 +1,35 @@
+"""How a target's converter quantizes: the `[int8]` table of its file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from prepfold.targets.verdicts import Source
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A tensor has one scale, from its lowest and highest value on the calibration pictures."""
+
+    symmetric: bool = True
+    """The tensors' grids are centred on 0."""
+    symmetric_weights: bool = True
+    per_channel: bool = True
+    """Of the weights."""
+    fused: tuple[str, ...] = ("Relu", "Clip")
+    """Ops that are applied before the result of the layer in front of them is rounded."""
+    shares_scale: tuple[str, ...] = ("MaxPool",)
+    """Ops whose result keeps their input's grid, besides those that only rearrange it."""
+    saturates: Mapping[str, float] = field(default_factory=dict)
+    """Ops whose input's range is cut off at this magnitude."""
+    fuses_attention: bool = False
+    """Nothing is rounded between its two MatMuls."""
+    wide: str = "none"
+    """What a layer in 16 bits widens: `all`, only its `tensors`, or `none` if the chip has no such layers."""
+    calibrators: tuple[str, ...] = ()
+    """The converter's other ways to find ranges, in the order in which they are worth trying."""
+    source: Source | None = None
+
+    def __str__(self) -> str:
+        tensors, weights = ("symmetric" if each else "asymmetric" for each in (self.symmetric, self.symmetric_weights))
+        known = f"{self.source.kind}: {self.source.title}" if self.source else "assumed, not compared with its tool"
+        return f"{tensors} tensors, {weights} weights per {'channel' if self.per_channel else 'layer'} ({known})"
