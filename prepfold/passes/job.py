@@ -1,11 +1,11 @@
 """What every pass is given: the user's options, held against the model and the target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from prepfold.errors import InputError, unknown_name
-from prepfold.graph import Graph
+from prepfold.graph import Array, Graph
 from prepfold.inputs.of_model import describe_model, pinned_shapes
 from prepfold.inputs.stage import split_stages
 from prepfold.options.keywords import Progress
@@ -17,6 +17,16 @@ from prepfold.targets.catalog import load_target
 from prepfold.targets.files import builtin_for
 from prepfold.targets.target import Target
 from prepfold.verification.probes import Probes
+
+
+@dataclass(frozen=True)
+class Balancing:
+    """Asks for the rewrites that only help int8."""
+
+    passes: frozenset[str]
+    """Of `equalize` and `scale-parts`."""
+    feeds: Callable[[Graph], Sequence[Mapping[str, Array]]]
+    """The calibration pictures, as any version of the model takes them."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Job:
     """If the model is a body already: its tail, which goes along unchanged."""
     workarounds: tuple[str, ...] = ()
     """That the compiler's log has called for, as `OPTION=VALUE`."""
+    balancing: Balancing | None = None
 
     @property
     def quantizes(self) -> bool:

@@ -10,7 +10,7 @@ from prepfold.errors import InputError, VerificationError
 from prepfold.graph import Graph
 from prepfold.graph.halves import joined
 from prepfold.options.keywords import Progress
-from prepfold.passes import approximate_resize, cutting, prepare, versions
+from prepfold.passes import approximate_resize, balancing, cutting, prepare, versions
 from prepfold.passes.approximate_erf import approximate_erf
 from prepfold.passes.base import Outcome, Pass
 from prepfold.passes.clip_colors import clip_colors
@@ -56,7 +56,7 @@ Step = Pass | type[Rewrite]
 
 def _cut(graph: Graph, job: Job) -> Outcome:
     later = list(PASSES.items())[list(PASSES).index("cut") + 1 :]
-    return cutting.cut(graph, job, lambda end, job: _run_steps(end, job, later, {}))
+    return cutting.cut(graph, job, lambda end, job: _run_steps(end, replace(job, balancing=None), later, {}))
 
 
 PASSES: dict[str, Step] = {
@@ -96,6 +96,8 @@ PASSES: dict[str, Step] = {
     "restride": Restride,
     "large-norms": LargeNorms,
     "conv-defaults": ConvDefaults,
+    balancing.EQUALIZE: balancing.equalize,
+    balancing.SCALE_PARTS: balancing.scale_parts,
     "plain-names": plain_names,
     "tidy-header": versions.tidy_header,
     "work-around": work_around,
@@ -128,13 +130,15 @@ def run_passes(
 def _run_steps(
     graph: Graph, job: Job, steps: Iterable[tuple[str, Step]], undone: Mapping[str, Mapping[str, str]]
 ) -> dict[str, Outcome]:
-    outcomes, reported = {}, set[Skipped]()
+    outcomes, reported = dict[str, Outcome](), set[Skipped]()
     for name, step in steps:
         barred = undone.get(name, {})
         if WHOLE_PASS in barred:
             outcomes[name] = Outcome(graph, skipped=(Skipped(node=graph.body.name, reason=barred[WHOLE_PASS]),))
         else:
-            outcomes[name] = _run(step, graph, replace(job, undone=barred))
+            outcome = _run(step, graph, replace(job, undone=barred))
+            is_second_cut = isinstance(outcome, cutting.Cut) and "cut" in outcomes
+            outcomes[name] = the_cut(outcomes).moved_up(cast(cutting.Cut, outcome)) if is_second_cut else outcome
         # Several rewrites may take one op, and then each finds the same reasons.
         fresh = tuple(each for each in outcomes[name].skipped if each not in reported)
         outcomes[name], graph = replace(outcomes[name], skipped=fresh), outcomes[name].graph
@@ -157,7 +161,8 @@ def final(outcomes: Mapping[str, Outcome]) -> Graph:
 
 
 def the_cut(outcomes: Mapping[str, Outcome]) -> cutting.Cut:
-    return cast(cutting.Cut, outcomes["cut"])
+    """The latest, which has the whole tail."""
+    return next(each for each in reversed(list(outcomes.values())) if isinstance(each, cutting.Cut))
 
 
 def run_verified(original: Graph, job: Job, own: Mapping[str, Pass]) -> tuple[dict[str, Outcome], dict[str, Check]]:
