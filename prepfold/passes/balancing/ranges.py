@@ -11,7 +11,8 @@ from prepfold.passes.balancing.groups import FIXED
 
 _MARGIN = 1.25
 """Even a channel that peaks alike on all the pictures goes higher on some other."""
-_SPREAD = 1.0
+_SPREAD = 0.5
+"""Of 0, 0.5 and 1, the best on trained detectors in RKNN's simulator. With 0, clipping can undo the whole gain."""
 _SHORT_SIDE = 1 / 8
 """Of a tensor's range. A side of zero that is shorter may grow to this, which costs little."""
 
@@ -34,8 +35,8 @@ class Ranges:
     def headroom(self) -> Array:
         """The factor by which each group can grow within the tensor's range, on other pictures too.
 
-        Those may exceed the highest peak by as much as that exceeds the median one. So a channel that is dead on
-        most pictures has no room: nothing shows how high it goes.
+        The further its highest peak lies above its median one, the more those may exceed it. So a channel that is
+        dead on most pictures has no room: nothing shows how high it goes.
         """
         peaks, sides = self.peaks, np.stack([self.below.max(axis=0), self.above.max(axis=0)])
         typical = np.median(np.maximum(self.below, self.above), axis=0)

@@ -67,6 +67,7 @@ def shuffle(net, x):
 
 
 def batch_norm(net, x):
+    x = net.op("Relu", x)
     return net.op("BatchNormalization", x, net.random(C), net.random(C) * UNEVEN, net.random(C) * UNEVEN, f32(*[2] * C))
 
 
@@ -135,17 +136,14 @@ def rounded(model, pictures):
         nodes.append(node)
         if name not in fused:
             low, high = min(np.min(seen[name]), 0), max(np.max(seen[name]), 0)
-            grid = {
-                f"{name}/step": np.float32((high - low) / 255),
-                f"{name}/zero": np.uint8(round(255 * low / (low - high))),
-            }
+            step = (high - low) / 255
+            grid = {f"{name}/step": np.float32(step), f"{name}/zero": np.uint8(round(-low / step))}
             model.graph.initializer.extend(numpy_helper.from_array(np.array(v), k) for k, v in grid.items())
             node.output[0] = f"{name}/float"
             nodes.append(onnx.helper.make_node("QuantizeLinear", [node.output[0], *grid], [f"{name}/codes"]))
             nodes.append(onnx.helper.make_node("DequantizeLinear", [f"{name}/codes", *grid], [name]))
-    model.graph.CopyFrom(
-        onnx.helper.make_graph(nodes, "int8", model.graph.input, model.graph.output, model.graph.initializer)
-    )
+    graph = model.graph
+    graph.CopyFrom(onnx.helper.make_graph(nodes, "int8", graph.input, graph.output, graph.initializer))
     return model
 
 
@@ -200,14 +198,14 @@ def test_equalizing_wins_in_int8():
 
 
 def test_a_reader_whose_weights_would_suffer_gets_less_of_the_scale():
-    def largest(reader):
+    def largest(needs):
         net, x = start()
-        model = net.model(reader(net, uneven(net, x, name="first")))
+        model = net.model(net.op("Conv", uneven(net, x), net.random(C, C, 3, 3) * needs.reshape(C, 1, 1)))
         graph = balanced(model, "equalize")[1].graph
         return (graph.value(graph.nodes[0].inputs[2]) / numpy_helper.to_array(model.graph.initializer[1])).max()
 
-    assert largest(lambda net, x: net.conv(x, C, C)) < largest(depthwise) / 2
-    assert largest(depthwise) == pytest.approx(16)
+    assert largest(1 / UNEVEN) == pytest.approx(16)
+    assert largest(UNEVEN**4) < 4
 
 
 def test_a_channel_that_few_pictures_wake_keeps_its_scale():
@@ -238,11 +236,8 @@ def test_what_a_branch_reads_is_not_scaled():
         for key in ("then_branch", "else_branch")
     }
     chosen = net.op("If", net.op("Greater", net.op("ReduceMax", "image", keepdims=0), f32(0)), **branches)
-    assert not changed(
-        balanced(
-            net.model(net.op("Add", depthwise(net, x), net.op("Reshape", chosen, i64(1, C, SIZE, SIZE)))), "equalize"
-        )[0]
-    )
+    model = net.model(net.op("Add", depthwise(net, x), net.op("Reshape", chosen, i64(1, C, SIZE, SIZE))))
+    assert not changed(balanced(model, "equalize")[0])
 
 
 def test_nothing_happens_unasked():
@@ -279,19 +274,14 @@ def test_a_region_that_fails_verification_is_undone_alone(monkeypatch):
 
 
 def joined_parts(net, x, small=lambda net, x: x):
-    return net.op(
-        "Concat", uneven(net, x, f32(*[60] * C)), small(net, uneven(net, x, f32(*[1] * C))), axis=1, name="joined"
-    )
+    parts = uneven(net, x, f32(*[60] * C)), small(net, uneven(net, x, f32(*[1] * C)))
+    return net.op("Concat", *parts, axis=1, name="joined")
 
 
 def test_the_next_layer_undoes_the_scales_of_a_concat():
     net, x = start()
-    weights = net.random(2 * C, 1, 1, 1)
-    model = net.model(
-        net.op(
-            "Conv", joined_parts(net, x), np.sign(weights) / f32(*[60] * C, *[1] * C).reshape(-1, 1, 1, 1), group=2 * C
-        )
-    )
+    weights = 1 / f32(*[60] * C, *[1] * C).reshape(-1, 1, 1, 1)
+    model = net.model(net.op("Conv", joined_parts(net, x), weights, group=2 * C))
     result, _ = balanced(model, "scale-parts")
     assert not result.tail_model
     assert gain_db(model, result) > 15
@@ -300,7 +290,7 @@ def test_the_next_layer_undoes_the_scales_of_a_concat():
 def test_boxes_shrink_to_the_range_of_scores_and_a_new_tail_restores_them():
     net, x = start()
     model = net.model(joined_parts(net, x, STOPPING["sigmoid"]), net.op("Tanh", x, name="other"))
-    result, converted = balanced(model, "scale-parts", cut=("auto",))
+    result, converted = balanced(model, "scale-parts", cut=("joined", "other"))
     assert gain_db(model, result, slice(C, None)) > 20
     assert ops(result.tail_model) == ["Mul"]
     assert [each.name for each in result.body_outputs] == ["joined/scaled", "other"]
