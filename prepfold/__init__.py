@@ -9,9 +9,22 @@ from typing import TYPE_CHECKING
 from prepfold.errors import InputError, PrepfoldError, VerificationError
 from prepfold.options.keywords import Options, Preprocessing
 from prepfold.report.saving import write_report
-from prepfold.results import Audit, Build, Check, Conversion, Diagnosis, Finding, Packed, Settings, Targets, Unpacked
+from prepfold.results import (
+    Audit,
+    Build,
+    Check,
+    Conversion,
+    Diagnosis,
+    Finding,
+    Forecast,
+    Packed,
+    Settings,
+    Targets,
+    Unpacked,
+)
 
 if TYPE_CHECKING:
+    from prepfold.commands.accuracy import accuracy
     from prepfold.commands.audit import audit
     from prepfold.commands.build import build
     from prepfold.commands.convert import convert
@@ -29,6 +42,7 @@ __all__ = [
     "Conversion",
     "Diagnosis",
     "Finding",
+    "Forecast",
     "InputError",
     "Options",
     "Packed",
@@ -38,6 +52,7 @@ __all__ = [
     "Targets",
     "Unpacked",
     "VerificationError",
+    "accuracy",
     "audit",
     "build",
     "convert",
@@ -50,8 +65,7 @@ __all__ = [
     "write_report",
 ]
 
-_COMMANDS = {name: name for name in ("audit", "build", "convert", "diagnose", "pack", "settings", "unpack", "verify")}
-_COMMANDS["list_targets"] = "targets"
+_COMMANDS = {name: name.removeprefix("list_") for name in __all__ if name not in globals()}
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for a lazy one.
 

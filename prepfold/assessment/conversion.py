@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 from prepfold.assessment.summary import assess
 from prepfold.errors import InputError, Refusal
@@ -19,6 +20,7 @@ from prepfold.passes.base import Outcome, Pass
 from prepfold.passes.cutting import Cut
 from prepfold.passes.job import Job
 from prepfold.passes.manager import LAST_PREPARATION, final, run_verified, the_cut
+from prepfold.passes.work_around import work_around
 from prepfold.preprocess.description import Description
 from prepfold.results import BoxMapping, Check, Compilation, Conversion, PassReport, Rounding, Settings
 from prepfold.targets.findings import Judged
@@ -43,6 +45,12 @@ class Converted:
         whole = joined(graph, tail) if tail else graph
         rounding = measure_rounding(original, whole, job.probes, job.target) if job.record.hardware else None
         return Converted(original, job, outcomes, checks, rounding)
+
+    def with_settings(self, **changes: tuple[str, ...]) -> "Converted":
+        """With other `workarounds` or `wide` nodes in its job. They change no value, so the checks still hold."""
+        *earlier, (last, _) = self.outcomes.items()
+        job = replace(self.job, **cast(dict[str, Any], changes))
+        return replace(self, job=job, outcomes={**self.outcomes, last: work_around(earlier[-1][1].graph, job)})
 
     @property
     def graph(self) -> Graph:

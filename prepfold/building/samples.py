@@ -22,6 +22,25 @@ from prepfold.verification.probes import synthetic_picture
 
 _MOST_REUSED = 8
 """Of the calibration pictures, where no others are given. Simulators are slow."""
+_EVERY = 4
+"""One in so many is held out, at most."""
+
+
+@dataclass(frozen=True)
+class Pictures:
+    calibration: Sequence[Sample]
+    images: Sequence[Sample]
+    source: str = "images"
+
+    def with_some_held_out(self) -> "Pictures":
+        """Choices that are judged on the calibration pictures would favour whatever fits those most tightly."""
+        if self.images:
+            return self
+        if len(self.calibration) < 2:
+            raise InputError("--tune judges on pictures that it did not calibrate on. Add --images, or more pictures.")
+        step = max(min(_EVERY, len(self.calibration)), -(-len(self.calibration) // _MOST_REUSED))
+        kept = [each for number, each in enumerate(self.calibration, 1) if number % step]
+        return Pictures(kept, self.calibration[step - 1 :: step], "held-out")
 
 
 def calibration_set(converted: Converted, samples: Sequence[Sample]) -> CalibrationSet:
@@ -44,10 +63,11 @@ class TestSet:
     source: str
 
     @staticmethod
-    def of(converted: Converted, images: Sequence[Sample], calibration: Sequence[Sample], scratch: Path) -> "TestSet":
-        if images or calibration:
-            reused = calibration[:: -(-len(calibration) // _MOST_REUSED) or 1]
-            return TestSet(converted, images or reused, "images" if images else "calibration")
+    def of(converted: Converted, pictures: Pictures, scratch: Path) -> "TestSet":
+        if pictures.images:
+            return TestSet(converted, pictures.images, pictures.source)
+        if calibration := pictures.calibration:
+            return TestSet(converted, calibration[:: -(-len(calibration) // _MOST_REUSED)], "calibration")
         Image.fromarray(synthetic_picture()).save(path := scratch / "synthetic.png")
         return TestSet(converted, [(path,)], "synthetic")
 
@@ -66,11 +86,10 @@ class TestSet:
         numbers = range(len(self.samples))
         return [{each.name: self._set.frame(each, n) for each in self._set.chosen} for n in numbers]
 
-    @cached_property
-    def _feeds(self) -> list[Tensors]:
-        """Of the float model. Inputs that only the tail reads get a probe's values."""
-        job, graph = self.converted.job, self.converted.prepared
-        others = replace(job.probes, images=()).typical(graph)[0][0]
+    def feeds(self, graph: Graph) -> list[Tensors]:
+        """For any version of the model. Inputs that only the tail reads get a probe's values."""
+        job = self.converted.job
+        others = replace(job.probes, images=()).typical(self.converted.prepared)[0][0]
         plain = [each for each in self._set.chosen if each.name not in job.probes.descriptions]
         return [
             others | job.probes.feeds({**frames, **{e.name: e.graph_input(frames[e.name]) for e in plain}}, graph)
@@ -78,17 +97,18 @@ class TestSet:
         ]
 
     def accuracy(self, simulated: Sequence[Tensors]) -> Accuracy | None:
-        """Of the body's outputs in the vendor's simulator, put through the tail. None if a model did not run."""
+        """Of the body's outputs in a simulator, put through the tail. None if a model did not run."""
         if len(simulated) != len(self.samples):
             return None
         body, tail, earlier = self.converted.graph, self.converted.cut.tail, self.converted.job.tail
         handed: list[Tensors] = [{n: each[n].astype(body.dtype(n)) for n in body.outputs} for each in simulated]
+        feeds = self.feeds(self.converted.prepared)
 
         def through(graph: Graph, results: Sequence[Tensors]) -> list[Tensors]:
-            return list(map(Session(graph).run, ({**a, **b} for a, b in zip(self._feeds, results, strict=True))))
+            return list(map(Session(graph).run, ({**a, **b} for a, b in zip(feeds, results, strict=True))))
 
         try:
-            exact, handed = through(self.converted.prepared, self._feeds), through(tail, handed) if tail else handed
+            exact, handed = through(self.converted.prepared, feeds), through(tail, handed) if tail else handed
             if earlier and earlier.inputs == body.outputs:
                 exact, handed = through(earlier, exact), through(earlier, handed)
         except RunError:

@@ -1,7 +1,7 @@
 """Running the vendor's tool in a scratch folder, on the very files that the user will get."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,14 +9,12 @@ from pathlib import Path
 from prepfold.assessment.conversion import Converted
 from prepfold.building.attempts import Search, Trial
 from prepfold.building.layout import Layout
-from prepfold.building.samples import TestSet, calibration_set
+from prepfold.building.samples import Pictures, TestSet, calibration_set
 from prepfold.compiling.projects import run_project
 from prepfold.graph import Graph
-from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import write_files
 from prepfold.options.keywords import Progress
 from prepfold.passes.base import Pass
-from prepfold.passes.job import Job
 from prepfold.vendors.toolchain import Compiled, Project, Toolchain
 
 
@@ -24,29 +22,27 @@ from prepfold.vendors.toolchain import Compiled, Project, Toolchain
 class Workshop:
     toolchain: Toolchain
     layout: Layout
-    calibration: Sequence[Sample]
-    images: Sequence[Sample]
+    pictures: Pictures
     level: str | None
     strict: bool
     progress: Progress
     _sets: dict[tuple[str, ...], Path] = field(default_factory=dict)
 
-    def build(
-        self, original: Graph, job: Job, own: Mapping[str, Pass], say: Callable[[str], None]
-    ) -> tuple[Search, Trial]:
-        """The search and its winner, which alone is compiled at the level asked for if that takes long."""
+    def search(self, original: Graph, own: Mapping[str, Pass], say: Callable[[str], None]) -> Search:
+        compile = partial(self.compile, level=self.toolchain.tool.quick_level or self.level, simulating=True)
+        return Search(original, own, self.toolchain, compile, say, self.strict)
+
+    def finished(self, search: Search, best: Trial) -> Trial:
+        """The winner alone is compiled at the level asked for, if that takes long."""
         quick = self.toolchain.tool.quick_level
-        compile = partial(self.compile, level=quick or self.level, simulating=True)
-        search = Search(original, own, self.toolchain, compile, say, self.strict)
-        best = search.best(job)
         if not best.built or quick in (None, self.level):
-            return search, best
+            return best
         change, start = f"the best at {self.level or 'full optimization'}", time.monotonic()
-        say(f"Attempt {len(search.trials) + 1}, {change}: compiling, which takes minutes")
+        search.say(f"Attempt {len(search.trials) + 1}, {change}: compiling, which takes minutes")
         compiled = replace(self.compile(best.converted, self.level, False), outputs=best.compiled.outputs)
         last = search.record(change, best.converted, compiled, start)
         self.level = self.level if last.built else quick
-        return search, last if last.built else best
+        return last if last.built else best
 
     def compile(self, converted: Converted, level: str | None, simulating: bool) -> Compiled:
         layout = self.layout.moved_to(folder := self.toolchain.new_folder())
@@ -59,13 +55,13 @@ class Workshop:
         return run_project(self.toolchain, project, converted.job.target)
 
     def test_set(self, converted: Converted) -> TestSet:
-        return TestSet.of(converted, self.images, self.calibration, self.toolchain.scratch)
+        return TestSet.of(converted, self.pictures, self.toolchain.scratch)
 
     def packed(self, converted: Converted) -> Path:
         """A folder that holds the calibration set's. Attempts share it, unless a cut takes an input away."""
         if (inputs := converted.graph.inputs) not in self._sets:
             folder = self._sets[inputs] = self.toolchain.new_folder()
-            if self.calibration:
-                samples = calibration_set(converted, self.calibration)
+            if self.pictures.calibration:
+                samples = calibration_set(converted, self.pictures.calibration)
                 write_files(samples.files(folder / self.layout.calibration.name, self.progress))
         return self._sets[inputs]

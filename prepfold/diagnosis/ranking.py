@@ -8,7 +8,7 @@ import numpy as np
 from prepfold.diagnosis.discriminant import Discriminant
 from prepfold.diagnosis.faults import Fault
 from prepfold.diagnosis.fit import Fit, Run
-from prepfold.diagnosis.threads import in_parallel
+from prepfold.graph.threads import in_parallel
 from prepfold.quantization.simulator import Simulation
 
 Made = tuple[tuple[str, Fault], ...]

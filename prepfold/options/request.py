@@ -52,7 +52,7 @@ COMPILER: dict[str, values.Parser] = TOOLCHAIN | {
     "rknn_timeout": lambda flag, value: values.numbers(flag, value)[0],
 }
 AUDIT = COMPILER | {"atc_dynamic": values.choice(("batch", "image-size", "dims", "range"))}
-_OF_ONE_RUN = ("calibration", "images", "optimize", "min_snr", "strict", "output", "report")
+_OF_ONE_RUN = ("calibration", "images", "optimize", "tune", "max_cost", "min_snr", "strict", "output", "report")
 _RUN_CODE = ("pass", "passes", *COMPILER)
 
 

@@ -46,6 +46,8 @@ class Job:
     """If the model is a body already: its tail, which goes along unchanged."""
     workarounds: tuple[str, ...] = ()
     """That the compiler's log has called for, as `OPTION=VALUE`."""
+    wide: tuple[str, ...] = ()
+    """The nodes to keep in 16 bits, by their results."""
     balancing: Balancing | None = None
 
     @property

@@ -20,10 +20,13 @@ def work_around(graph: Graph, job: Job) -> Outcome:
         return node.name if node.name and uses[node.name] == 1 else f"{node.output}/{node.op}"
 
     wanted = {spelt_out(each.workaround, name(node)): node.label for node in needs for each in needs[node]}
+    wide = [node for node in graph.nodes if node.output in job.wide]
+    wanted |= {spelt_out("wide", name(node)): node.label for node in wide}
     wanted |= {each: graph.body.name for each in job.workarounds if each not in wanted}
     known = recorded(graph.metadata)
     if not (new := [each for each in wanted if each not in known]):
         return Outcome(graph)
-    body = graph.body.substituted(lambda node: [replace(node, name=name(node)) if node in needs else node])
+    named = {*needs, *wide}
+    body = graph.body.substituted(lambda node: [replace(node, name=name(node)) if node in named else node])
     changes = tuple(Change(node=wanted[each], summary=f"the vendor's settings get {each}") for each in new)
     return Outcome(replace(graph, body=body).with_metadata(METADATA_KEY, json.dumps([*known, *new])), changes)

@@ -1,7 +1,7 @@
 """A target's int8 model, run on the host a layer at a time, so that any part of it can be left in float."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,24 +52,27 @@ class Replica:
             values |= self._run(step, values, rounds_weights=False)
         return values
 
-    def rounded(self, feeds: Tensors, wide: Collection[Layer] = ()) -> dict[str, Array]:
-        """The same in int8. A `wide` layer is in 16 bits, and so is what it hands to another, or to the host."""
+    def rounded(self, feeds: Tensors, wide: Collection[Layer] = (), spared: Collection[str] = ()) -> dict[str, Array]:
+        """The same in int8. A `wide` layer is in 16 bits, and so is what it hands to another, or to the host.
+
+        `spared` tensors reach all their readers unrounded.
+        """
         narrow, widest = self._on_grids(feeds), dict[str, Array]()
         for layer in self.layers:
             for step in layer.steps:
                 if layer in wide:
-                    results = self._run(step, narrow | widest, rounds_weights=self.scheme.wide != "all")
+                    results = self._run(step, narrow | widest, rounds_weights=not self._widens_weights)
                     widest |= results
                 else:
                     results = self._run(step, narrow, rounds_weights=True)
-                narrow |= self._on_grids(results)
+                narrow |= self._on_grids(results) | {name: results[name] for name in spared if name in results}
         return narrow | widest
 
     def with_noise_of(self, layer: Layer, exact: Tensors, result: bool = True) -> dict[str, Array]:
-        """If only this layer were in int8; and without `result`, if only its weights and inner tensors were."""
+        """With only the noise that 16 bits would spare this layer; without `result`, that from within it."""
         values = dict(exact)
         for step in layer.steps:
-            results = self._run(step, values, rounds_weights=True)
+            results = self._run(step, values, rounds_weights=self._widens_weights)
             values |= self._on_grids(results) if result or step is not layer.steps[-1] else results
         changed = set(layer.outputs)
         for step in (step for each in self.layers[self.layers.index(layer) + 1 :] for step in each.steps):
@@ -78,10 +81,12 @@ class Replica:
                 changed.update(step.outputs)
         return values
 
-    def weights(self, layer: Layer) -> Iterable[tuple[Array, Array]]:
-        """Each as it is, and rounded."""
-        pairs = (pair for step in layer.steps for pair in self._weights[step].items())
-        return [(np.asarray(self.graph.constants[name]), rounded) for name, rounded in pairs]
+    def with_rounded_weights(self, step: Step, exact: Tensors) -> dict[str, Array]:
+        return self._run(step, exact, rounds_weights=True)
+
+    @property
+    def _widens_weights(self) -> bool:
+        return self.scheme.wide != "tensors"
 
     def _run(self, step: Step, values: Tensors, rounds_weights: bool) -> dict[str, Array]:
         weights = self._weights[step] if rounds_weights else self.graph.constants

@@ -24,23 +24,51 @@ _SCRIPT = '''\
 
 import os
 import sys
-
+{imports}
 from rknn.api import RKNN
 
 # The channel order to feed, for each input. The runtime swaps no channels.
 INPUT_FORMATS = {formats!r}
-
+{wide}
 os.chdir(os.path.dirname(os.path.abspath(__file__)))
 rknn = RKNN()
 rknn.config(
 {config})
 if rknn.load_onnx(model={model!r}{pinned}) != 0:
     sys.exit("The model did not load.")
-if rknn.build({build}) != 0:
-    sys.exit("The build failed.")
-if rknn.export_rknn({output!r}) != 0:
+{build}if rknn.export_rknn({output!r}) != 0:
     sys.exit("The export failed.")
 '''
+_BUILD = """\
+if rknn.build({}) != 0:
+    sys.exit("The build failed.")
+"""
+_HYBRID_IMPORTS = "import tempfile\n\nimport onnx\nimport ruamel.yaml"
+_HYBRID = """\
+
+# Hybrid quantization: step 1 lists the tensors, and step 2 computes those that are marked in fp16.
+nodes = {{name: node.name for node in onnx.load({model!r}).graph.node for name in (node.name, *node.output)}}
+home, dataset = os.getcwd(), os.path.abspath({dataset!r})
+with tempfile.TemporaryDirectory() as scratch:
+    os.chdir(scratch)
+    if rknn.hybrid_quantization_step1(dataset=dataset) != 0:
+        sys.exit("The calibration failed.")
+    files = {{name.rpartition(".")[2]: name for name in os.listdir()}}
+    yaml = ruamel.yaml.YAML()
+    with open(files["cfg"], encoding="utf-8") as file:
+        config = yaml.load(file)
+    for tensor in config["quantize_parameters"]:
+        # Where the toolkit rewrites a node, it appends to the name.
+        origin = max((name for name in nodes if name and tensor.startswith(name)), key=len, default=None)
+        if nodes.get(origin) in FP16_NODES:
+            config["custom_quantize_layers"][tensor] = "float16"
+    with open(files["cfg"], "w", encoding="utf-8") as file:
+        yaml.dump(config, file)
+    rknn = RKNN()
+    if rknn.hybrid_quantization_step2(files["model"], files["data"], files["cfg"]) != 0:
+        sys.exit("The build failed.")
+    os.chdir(home)
+"""
 
 
 def write(order: Order) -> Settings:
@@ -53,6 +81,9 @@ def write(order: Order) -> Settings:
     fields |= {"disable_rules": list(rules)} if (rules := order.options.get("disable_rules")) else {}
     formats = [port.stage.source_format if port.stage else None for port in order.ports]
     quantized = chip.precision == "int8" and not order.quantized
+    fields |= {"quantized_algorithm": names[-1]} if quantized and (names := order.options.get("calibrator")) else {}
+    wide, dataset = order.options.get("wide", ()) if quantized else (), f"{order.calibration}/dataset.txt"
+    build = _BUILD.format(f"do_quantization=True, dataset={dataset!r}" if quantized else "do_quantization=False")
     shapes = [[dim if isinstance(dim, int) else 1 for dim in port.shape] for port in order.ports]
     batch_only = any(isinstance(port.shape[0], str) for port in order.ports if port.shape) and all(
         isinstance(dim, int) for port in order.ports for dim in port.shape[1:]
@@ -62,9 +93,9 @@ def write(order: Order) -> Settings:
         config="".join(f"    {key}={value!r},\n" for key, value in fields.items()),
         model=order.model_from_file,
         pinned=f", inputs={[port.name for port in order.ports]!r}, input_size_list={shapes}" * batch_only,
-        build=f"do_quantization=True, dataset={f'{order.calibration}/dataset.txt'!r}"
-        if quantized
-        else "do_quantization=False",
+        imports=_HYBRID_IMPORTS if wide else "",
+        wide="FP16_NODES = {\n" + "".join(f"    {name!r},\n" for name in wide) + "}\n" if wide else "",
+        build=_HYBRID.format(model=order.model_from_file, dataset=dataset) if wide else build,
         output=artifact_name(order),
     )
     notes = [] if order.chip else ["target_platform is rk3588, since no --target was given."]

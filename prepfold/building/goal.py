@@ -1,0 +1,48 @@
+"""What a build must reach, and which of two is the more accurate."""
+
+from dataclasses import dataclass
+from math import inf
+from statistics import fmean
+
+from prepfold.results import Accuracy, OutputAccuracy
+
+USUAL_COST = 1.3
+
+
+@dataclass(frozen=True)
+class Goal:
+    max_cost: float = USUAL_COST
+    min_snr: float | None = None
+
+    def is_met(self, accuracy: Accuracy | None) -> bool:
+        """Without `--min-snr`, nothing is good enough."""
+        return self.min_snr is not None and not self.shortfall(accuracy)
+
+    def shortfall(self, accuracy: Accuracy | None) -> str | None:
+        if self.min_snr is None:
+            return None
+        if accuracy is None:
+            return "nothing was simulated, so --min-snr is not shown to hold"
+        for each in accuracy.outputs:
+            if each.agreement is None and (worst := min(_figures(each), default=inf)) < self.min_snr:
+                return f"{each.name!r} has {worst:.1f} dB, and --min-snr asks for {self.min_snr:g}"
+        return None
+
+
+def mean_db(accuracy: Accuracy | None) -> float:
+    figures = [db for each in accuracy.outputs for db in _figures(each)] if accuracy else []
+    return fmean(figures) if figures else -inf
+
+
+def setback(plain: Accuracy, other: Accuracy) -> str | None:
+    """In what `other` is worse, if in anything."""
+    for before, after in zip(plain.outputs, other.outputs, strict=True):
+        if any(new < old for old, new in zip(_figures(before), _figures(after), strict=False)):
+            return f"{after.name!r} is noisier than in the plain build"
+        if (old := before.task) and (new := after.task) and new.kept - new.invented < old.kept - old.invented:
+            return f"it agrees with the float model on fewer {new.kind if new.kind != 'mask' else 'pixels'}"
+    return None
+
+
+def _figures(output: OutputAccuracy) -> list[float]:
+    return [db for db in (output.snr_db, output.small_part_snr_db) if db is not None]

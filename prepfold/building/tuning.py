@@ -1,0 +1,144 @@
+"""Searching for the most accurate build: the forecast proposes, and the vendor's simulator decides."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+from prepfold.assessment.conversion import Converted
+from prepfold.building.attempts import Search, Trial
+from prepfold.building.forecasting import Forecaster
+from prepfold.building.goal import Goal, mean_db, setback
+from prepfold.building.samples import TestSet
+from prepfold.building.workshop import Workshop
+from prepfold.passes.balancing import EQUALIZE, SCALE_PARTS
+from prepfold.passes.job import Balancing
+from prepfold.quantization.losses import decibels
+from prepfold.quantization.widening import Wide, Widening
+from prepfold.results import Candidate
+
+_WORTH_A_BUILD_DB = 0.3
+_MOST_PLANS = 3
+_AIM, _WELL_SPENT = 0.96, 0.75
+"""Shares of the extra traffic that is allowed."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    converted: Converted
+    changes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Judged:
+    proposal: Proposal
+    trial: Trial
+    candidate: Candidate
+    is_usable: bool
+    """It builds, within the cost and on the NPU; so further choices may go on from it, even if it cannot win."""
+
+    @property
+    def decibels(self) -> float:
+        return mean_db(self.candidate.accuracy)
+
+
+@dataclass
+class Tuner:
+    workshop: Workshop
+    search: Search
+    goal: Goal
+    judged: list[Judged] = field(default_factory=list)
+
+    def best(self, plain: Trial) -> tuple[Trial, tuple[Candidate, ...]]:
+        self._judge(Proposal(plain.converted), plain)
+        proposals = chain(self._balanced(), self._widened(), self._recalibrated())
+        while self.judged[0].is_usable and not self.goal.is_met(self._winner.candidate.accuracy):
+            start = time.monotonic()
+            if (proposal := next(proposals, None)) is None:
+                break
+            self.search.say(f"Candidate {len(self.judged) + 1}, {', '.join(proposal.changes)}: compiling")
+            compiled = self.search.compile(proposal.converted)
+            change, seconds = f"tuned: {', '.join(proposal.changes)}", round(time.monotonic() - start, 1)
+            self._judge(proposal, Trial(change, proposal.converted, compiled, seconds))
+        winner = self._winner
+        self.search.trials += [winner.trial] * (winner.trial is not plain)
+        return winner.trial, tuple(replace(each.candidate, chosen=each is winner) for each in self.judged)
+
+    @property
+    def _winner(self) -> Judged:
+        """Meeting `--min-snr` counts before the mean."""
+        sound = (each for each in self.judged if not each.candidate.refused or each is self.judged[0])
+        return max(sound, key=lambda each: (self.goal.is_met(each.candidate.accuracy), each.decibels))
+
+    @property
+    def _leader(self) -> Proposal:
+        return max((each for each in self.judged if each.is_usable), key=lambda each: each.decibels).proposal
+
+    def _balanced(self) -> Iterator[Proposal]:
+        """Exact rewrites cost no traffic, so they come first."""
+        best, pictures = self._leader, self.workshop.pictures.calibration
+        feeds, kept, forecast = TestSet(best.converted, pictures, "calibration").feeds, frozenset[str](), None
+        for name in (EQUALIZE, SCALE_PARTS):
+            self.search.say(f"Forecasting what {name} would gain")
+            job = replace(best.converted.job, balancing=Balancing(kept | {name}, feeds))
+            converted = Converted.of(self.search.original, job, self.search.own)
+            if converted.outcomes[name].changes:
+                forecast = forecast or self._forecast(best.converted)
+                if (figure := self._forecast(converted)) > forecast + _WORTH_A_BUILD_DB:
+                    best, kept, forecast = Proposal(converted, (*best.changes, name)), kept | {name}, figure
+        if kept:
+            yield best
+
+    def _widened(self) -> Iterator[Proposal]:
+        """The compiler's own figure for each plan corrects the estimate for the next."""
+        base, allowed = self._leader, self.goal.max_cost - 1
+        target, cost = base.converted.job.target, next(e.candidate.cost for e in self.judged if e.proposal is base)
+        if target.scheme.wide == "none" or cost is None or (allowed := allowed - (cost - 1)) <= 0:
+            return
+        self.search.say("Forecasting which layers to keep in 16 bits")
+        losses = Forecaster.of(base.converted, self.workshop.pictures.calibration).losses()
+        widening, tried, extra = Widening(losses, target.lanes), [Wide()], _AIM * allowed
+        while len(tried) <= _MOST_PLANS and (wide := widening.within(extra)) not in tried:
+            tried.append(wide)
+            change = f"{len(wide)} layer{'s' * (len(wide) > 1)} in 16 bits"
+            yield Proposal(base.converted.with_settings(wide=widening.nodes(wide)), (*base.changes, change))
+            last = self.judged[-1]
+            spent = (last.candidate.cost or cost) - cost
+            if last.is_usable and spent > _WELL_SPENT * allowed:
+                return
+            is_faulty = not last.is_usable and spent <= allowed
+            extra = widening.extra(wide) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
+
+    def _recalibrated(self) -> Iterator[Proposal]:
+        base = self._leader
+        for name in base.converted.job.target.scheme.calibrators:
+            workarounds = (*base.converted.job.workarounds, f"calibrator={name}")
+            yield Proposal(base.converted.with_settings(workarounds=workarounds), (*base.changes, f"calibrator {name}"))
+
+    def _forecast(self, converted: Converted) -> float:
+        return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)
+
+    def _judge(self, proposal: Proposal, trial: Trial) -> None:
+        plain, compilation = (self.judged[0].trial if self.judged else trial), trial.compiled.compilation
+        accuracy = self.workshop.test_set(trial.converted).accuracy(trial.compiled.outputs) if trial.built else None
+        traffic, usual = (each.compiled.compilation.estimates.get("traffic_kb") for each in (trial, plain))
+        cost = traffic / usual if traffic and usual else None
+        if accuracy is None:
+            unusable = "it was not simulated" if trial.built else f"it does not build: {compilation.error}"
+        elif len(trial.cpu_layers) > len(plain.cpu_layers):
+            unusable = "it has more layers on the CPU"
+        else:
+            unusable = "it costs more than --max-cost" * ((cost or 1) > self.goal.max_cost)
+        first = self.judged[0].candidate.accuracy if self.judged else None
+        candidate = Candidate(
+            change=", ".join(proposal.changes) or "plain",
+            accuracy=accuracy,
+            traffic_kb=traffic,
+            cost=cost,
+            seconds=trial.seconds,
+            refused=unusable or (setback(first, accuracy) if first and accuracy else None),
+        )
+        self.judged.append(Judged(proposal, trial, candidate, not unusable))
+        if accuracy:
+            price = f", at {cost:.2f} times the traffic" if cost else ""
+            self.search.say(f"  {mean_db(accuracy):.1f} dB on average{price}")

@@ -1,0 +1,61 @@
+"""`prepfold accuracy`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prepfold.assessment.conversion import Converted
+from prepfold.building.forecasting import Forecaster
+from prepfold.building.samples import TestSet
+from prepfold.building.start import NO_CALIBRATION, start, with_static_shapes
+from prepfold.errors import InputError
+from prepfold.graph.patterns import is_quantized
+from prepfold.graph.runtime import RunError
+from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.io.picture_sets import PictureSet
+from prepfold.io.reading import PathLike
+from prepfold.options import values
+from prepfold.options.keywords import Options, Progress
+from prepfold.options.request import read_options
+from prepfold.passes.user import UserPass
+from prepfold.results import Forecast
+from prepfold.verification.soundness import blaming_if_broken
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def accuracy(
+    model: ModelLike,
+    *,
+    calibration: PathLike | Sequence[PathLike] = (),
+    images: PathLike | Sequence[PathLike] = (),
+    passes: Sequence[UserPass] = (),
+    progress: Progress = iter,
+    **options: Unpack[Options],
+) -> Forecast:
+    """Forecast how close the model's int8 build will be to the float one, and name the layers to blame.
+
+    The model is converted as by `convert`. `calibration` and `images` are as for `build`. No vendor's tool runs.
+    """
+    request, original = read_options(options), load_graph(model)
+    if not request.only_target:
+        raise InputError("A forecast needs a chip. Add --target; `prepfold targets` lists them.")
+    if request.precision not in (None, "int8"):
+        raise InputError(f"A forecast is for int8. Leave out --precision {request.precision}.")
+    if is_quantized(original):
+        raise InputError("The model is quantized already. Give the float one, or compare the two with `verify`.")
+    calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
+    if not calibrating.samples:
+        raise InputError(f"{NO_CALIBRATION}.")
+    given = start(model, original, with_static_shapes(original, request), (calibrating, testing), passes, progress)
+    with blaming_if_broken(original):
+        converted = Converted.of(original, given.job, given.own)
+        notes = [*given.notes, *(each for outcome in converted.outcomes.values() for each in outcome.warnings)]
+        try:
+            forecaster = Forecaster.of(converted, calibrating.samples)
+            return forecaster.forecast(TestSet.of(converted, given.pictures, Path()), notes)
+        except RunError as error:
+            raise InputError(f"A forecast runs the model, and onnxruntime cannot: {error}.") from error

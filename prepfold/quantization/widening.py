@@ -1,0 +1,92 @@
+"""Which layers to keep in 16 bits, for the most accuracy within a limit on memory traffic."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from prepfold.graph import Array
+from prepfold.quantization.layers import Layer
+from prepfold.quantization.losses import Losses, decibels
+from prepfold.targets.cost import elements
+
+Wide = frozenset[Layer]
+
+_CONSIDERED, _LOOKED_INTO = 80, 16
+_LEAST_GAIN_DB = 0.02
+_FLOOR = 1e-3
+"""Of the noise. The sum over the layers is too rough to promise more."""
+
+
+class Widening:
+    """A wide layer loses its own noise at once, and that of its result when its readers are wide too."""
+
+    def __init__(self, losses: Losses, lanes: int) -> None:
+        self._losses, self._replica = losses, losses.replica
+        graph, layers = self._replica.graph, self._replica.layers
+        order = np.argsort(-losses.shares, kind="stable")[:_CONSIDERED]
+        self._noise = {layers[at]: losses.by_layer[at] for at in order if layers[at].work}
+        worst = list(self._noise)[:_LOOKED_INTO]
+        self._own = dict(zip(worst, losses.within(worst), strict=True))
+        self._makers = {name: layer for layer in layers for name in layer.outputs}
+        self._bytes = {name: elements(graph, name, lanes) for name in (*graph.inputs, *self._makers)}
+        self._weights = {
+            layer: sum(elements(graph, name) for node in layer.work for name in node.inputs if name in graph.constants)
+            for layer in layers
+        }
+
+    def within(self, extra: float) -> Wide:
+        """Greedily, by gain over cost. `extra` is a share of the plain traffic."""
+        wide = Wide()
+        while True:
+            now, spent = decibels(self._left(wide)), self.extra(wide)
+            moves = ((each, decibels(self._left(each)) - now) for each in self._moves(wide))
+            offers = [(each, gain, self.extra(each)) for each, gain in moves if gain > _LEAST_GAIN_DB]
+            if not (offers := [offer for offer in offers if offer[2] <= extra]):
+                return wide
+            wide = max(offers, key=lambda offer: offer[1] / max(offer[2] - spent, 1e-4))[0]
+
+    def nodes(self, wide: Wide) -> tuple[str, ...]:
+        """By their results. What only rearranges an int8 tensor stays int8."""
+        found: dict[str, None] = {}
+        for step in (step for layer in self._replica.layers if layer in wide for step in layer.steps):
+            is_wide = {name for name in step.inputs if self._makers.get(name) in wide}
+            for node in step.nodes:
+                if node in step.work or not is_wide.isdisjoint(node.inputs):
+                    is_wide.update(node.outputs)
+                    found[node.output] = None
+        return tuple(found)
+
+    def extra(self, wide: Wide) -> float:
+        """What the layers read is twice as large, and a tensor is converted where 8 and 16 bits meet."""
+        weights = self._replica.scheme.wide == "all"
+        reads = sum(self._bytes[name] for layer in wide for name in layer.inputs)
+        widened = {name for layer in wide for name in layer.inputs if self._makers.get(name) not in wide}
+        made = [name for layer in wide for name in layer.outputs]
+        narrowed = [name for name in made if not wide.issuperset(self._replica.readers[name])]
+        handed = [name for name in made if name in self._replica.graph.outputs]
+        converted = sum(self._bytes[name] for name in (*widened, *narrowed, *narrowed, *handed))
+        return (reads + converted + weights * sum(self._weights[layer] for layer in wide)) / self._plain
+
+    @cached_property
+    def _plain(self) -> int:
+        read = (name for layer in self._replica.layers if layer.work for name in layer.inputs)
+        tensors = sum(self._bytes.get(name, 0) for name in (*read, *self._replica.graph.outputs))
+        return max(tensors + sum(self._weights.values()), 1)
+
+    def _moves(self, wide: Wide) -> Iterator[Wide]:
+        for layer in self._noise:
+            pair = wide.union([layer], self._readers(layer))
+            further = pair.union(*map(self._readers, self._readers(layer)))
+            yield from (each for each in dict.fromkeys((wide | {layer}, pair, further)) if each != wide)
+
+    def _readers(self, layer: Layer) -> list[Layer]:
+        return [reader for name in layer.outputs for reader in self._replica.readers[name]]
+
+    def _left(self, wide: Wide) -> Array:
+        left = self._losses.total.copy()
+        for layer in (each for each in self._noise if each in wide):
+            noise, readers = self._noise[layer], self._readers(layer)
+            own = np.minimum(self._own.get(layer, 0), noise)
+            left -= own + (noise - own) * (sum(each in wide for each in readers) / len(readers) if readers else 1)
+        return np.asarray(np.maximum(left, _FLOOR * self._losses.total))
