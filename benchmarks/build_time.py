@@ -3,7 +3,6 @@
 The peer is the script that `build` left, with the simulator on the same pictures. They take turns.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
@@ -12,16 +11,13 @@ import time
 from pathlib import Path
 
 import prepfold
+from benchmarks import arguments
 from benchmarks.corpus import description
 from benchmarks.detections import letterboxed, script_outputs
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="an interpreter with rknn-toolkit2")
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--calibration", required=True, type=Path)
-    parser.add_argument("--images", required=True, type=Path)
+    parser = arguments.building(__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     for path in args.models:

@@ -1,6 +1,5 @@
 """`python -m benchmarks.cuts PYTHON MODEL... --calibration DIR --images DIR`: detectors in int8, whole and cut."""
 
-import argparse
 import statistics
 import tempfile
 import time
@@ -10,6 +9,7 @@ import numpy as np
 import onnxruntime
 
 import prepfold
+from benchmarks import arguments
 from benchmarks.corpus import description
 from benchmarks.detections import Score, letterboxed, script_outputs
 
@@ -26,11 +26,7 @@ def tail_milliseconds(path: str, feeds: dict[str, np.ndarray]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="an interpreter with rknn-toolkit2")
-    parser.add_argument("models", nargs="+", type=Path)
-    parser.add_argument("--calibration", required=True, type=Path)
-    parser.add_argument("--images", required=True, type=Path)
+    parser = arguments.building(__doc__)
     args = parser.parse_args()
     print("| Model | Cut | Detections kept | Invented | Layers on the CPU | Traffic | The tail on one core |")
     for path, cut in ((path, cut) for path in args.models for cut in ("none", "auto")):

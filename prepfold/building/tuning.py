@@ -19,6 +19,8 @@ from prepfold.results import Candidate
 
 _WORTH_A_BUILD_DB = 0.3
 _MOST_PLANS = 3
+_MOST_BUILDS = 8.5
+"""A calibrator is stopped once tuning has taken so many times as long as the plain build."""
 _AIM, _WELL_SPENT = 0.96, 0.75
 """Shares of the extra traffic that is allowed."""
 
@@ -27,6 +29,8 @@ _AIM, _WELL_SPENT = 0.96, 0.75
 class Proposal:
     converted: Converted
     changes: tuple[str, ...] = ()
+    seconds: float | None = None
+    """That the compiler gets, if less than usual."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,14 @@ class Tuner:
 
     def best(self, plain: Trial) -> tuple[Trial, tuple[Candidate, ...]]:
         self._judge(Proposal(plain.converted), plain)
-        proposals = chain(self._balanced(), self._widened(), self._recalibrated())
+        deadline = time.monotonic() + (_MOST_BUILDS - 1) * sum(each.seconds for each in self.search.trials)
+        proposals = chain(self._balanced(), self._widened(), self._recalibrated(deadline))
         while self.judged[0].is_usable and not self.goal.is_met(self._winner.candidate.accuracy):
             start = time.monotonic()
             if (proposal := next(proposals, None)) is None:
                 break
             self.search.say(f"Candidate {len(self.judged) + 1}, {', '.join(proposal.changes)}: compiling")
-            compiled = self.search.compile(proposal.converted)
+            compiled = self.workshop.compile_quickly(proposal.converted, proposal.seconds)
             change, seconds = f"tuned: {', '.join(proposal.changes)}", round(time.monotonic() - start, 1)
             self._judge(proposal, Trial(change, proposal.converted, compiled, seconds))
         winner = self._winner
@@ -109,11 +114,15 @@ class Tuner:
             is_faulty = not last.is_usable and spent <= allowed
             extra = widening.extra(wide) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
 
-    def _recalibrated(self) -> Iterator[Proposal]:
+    def _recalibrated(self, deadline: float) -> Iterator[Proposal]:
+        """No forecast says how long one takes, and some take minutes."""
         base = self._leader
         for name in base.converted.job.target.scheme.calibrators:
-            workarounds = (*base.converted.job.workarounds, f"calibrator={name}")
-            yield Proposal(base.converted.with_settings(workarounds=workarounds), (*base.changes, f"calibrator {name}"))
+            if (left := round(deadline - time.monotonic())) > min(each.trial.seconds for each in self.judged):
+                converted = base.converted.with_settings(
+                    workarounds=(*base.converted.job.workarounds, f"calibrator={name}")
+                )
+                yield Proposal(converted, (*base.changes, f"calibrator {name}"), left)
 
     def _forecast(self, converted: Converted) -> float:
         return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)

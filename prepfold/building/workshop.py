@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from prepfold.assessment.conversion import Converted
@@ -29,8 +28,10 @@ class Workshop:
     _sets: dict[tuple[str, ...], Path] = field(default_factory=dict)
 
     def search(self, original: Graph, own: Mapping[str, Pass], say: Callable[[str], None]) -> Search:
-        compile = partial(self.compile, level=self.toolchain.tool.quick_level or self.level, simulating=True)
-        return Search(original, own, self.toolchain, compile, say, self.strict)
+        return Search(original, own, self.toolchain, self.compile_quickly, say, self.strict)
+
+    def compile_quickly(self, converted: Converted, seconds: float | None = None) -> Compiled:
+        return self._compile(converted, self.toolchain.tool.quick_level or self.level, True, seconds)
 
     def finished(self, search: Search, best: Trial) -> Trial:
         """The winner alone is compiled at the level asked for, if that takes long."""
@@ -39,16 +40,18 @@ class Workshop:
             return best
         change, start = f"the best at {self.level or 'full optimization'}", time.monotonic()
         search.say(f"Attempt {len(search.trials) + 1}, {change}: compiling, which takes minutes")
-        compiled = replace(self.compile(best.converted, self.level, False), outputs=best.compiled.outputs)
+        compiled = replace(self._compile(best.converted, self.level, False), outputs=best.compiled.outputs)
         last = search.record(change, best.converted, compiled, start)
         self.level = self.level if last.built else quick
         return last if last.built else best
 
-    def compile(self, converted: Converted, level: str | None, simulating: bool) -> Compiled:
+    def _compile(
+        self, converted: Converted, level: str | None, simulating: bool, seconds: float | None = None
+    ) -> Compiled:
         layout = self.layout.moved_to(folder := self.toolchain.new_folder())
         for each in self.packed(converted).iterdir():
             (folder / each.name).symlink_to(each)
-        project = Project(converted.graph, layout.order(converted, level))
+        project = Project(converted.graph, layout.order(converted, level), seconds=seconds)
         if simulating:
             tests = self.test_set(converted)
             project = replace(project, tensors=tests.tensors, frames=tests.frames)

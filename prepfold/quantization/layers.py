@@ -64,7 +64,7 @@ def layers_of(graph: Graph, scheme: Scheme) -> list[Layer]:
         *(name for name in graph.producers if graph.is_constant(name) or graph.dtype(name) is None),
         *folded,
         *(name for name, root in roots.items() if all(roots.get(e.output) == root for e in graph.consumers[name])),
-        *_before_fused(graph, scheme.fused),
+        *_before_fused(graph, scheme.fused, folded),
         *(_inside_attention(graph) if scheme.fuses_attention else ()),
     }.difference(graph.outputs)
     makers = {name: node for node in graph.body.nodes for name in node.outputs if name}
@@ -128,11 +128,12 @@ def _roots(graph: Graph, folded: set[str]) -> dict[str, str]:
     return roots
 
 
-def _before_fused(graph: Graph, ops: Sequence[str]) -> Iterator[str]:
+def _before_fused(graph: Graph, ops: Sequence[str], folded: set[str]) -> Iterator[str]:
     for node in graph.body.nodes:
         sources = [name for name in _variable(graph, node) if name in graph.producers and graph.sole_consumer(name)]
-        if node.kind in ops and len(_variable(graph, node)) > 1:  # A residual joins the Conv of one branch.
-            sources = [name for name in sources if has_weights(graph, graph.producers[name])]
+        if node.kind in ARITHMETIC:  # A residual joins the Conv of one branch.
+            makers = (graph.producers[name] for name in sources)
+            sources = [each.output for each in makers if has_weights(graph, each) or not folded.isdisjoint(each.inputs)]
         yield from sources[-1:] if node.kind in ops else ()
 
 

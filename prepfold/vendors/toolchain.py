@@ -32,6 +32,8 @@ class Project:
     """What to simulate, as the calibration set holds it."""
     frames: Sequence[Tensors] = ()
     """The same as the application feeds it."""
+    seconds: float | None = None
+    """A limit of its own, which holds if it is the shorter."""
 
     @property
     def folder(self) -> Path:
@@ -101,11 +103,12 @@ class Toolchain:
         job = {**self.tool.prepare(project), "folder": str(project.folder), "log": str(log)}
         self._await_start()
         self._jobs.sendall(json.dumps(job).encode() + b"\n")
-        if not (status := self._answer(self.seconds)):
+        seconds = min(self.seconds, project.seconds or self.seconds)
+        if not (status := self._answer(seconds)):
             self._running.close()
             self._start()
         text = _COLOR.sub("", log.read_text(encoding="utf-8", errors="replace")) if log.exists() else ""
-        return self.tool.read(project, text), _ending(status, text, self.seconds)
+        return self.tool.read(project, text), _ending(status, text, seconds)
 
     def _start(self) -> None:
         (self._jobs, their_jobs), (lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()

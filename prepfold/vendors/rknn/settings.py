@@ -19,6 +19,8 @@ _API = Source(
     "https://github.com/airockchip/rknn-toolkit2/tree/59a913d/doc",
 )
 _DEFAULT_CHIP = "rk3588"
+_AUTO_HYBRID = "auto_hybrid"
+"""As a calibrator: the toolkit's own choice of layers for fp16."""
 _SCRIPT = '''\
 """Builds an .rknn model. Run it with the python that has rknn-toolkit2; it works in its own folder."""
 
@@ -81,9 +83,11 @@ def write(order: Order) -> Settings:
     fields |= {"disable_rules": list(rules)} if (rules := order.options.get("disable_rules")) else {}
     formats = [port.stage.source_format if port.stage else None for port in order.ports]
     quantized = chip.precision == "int8" and not order.quantized
-    fields |= {"quantized_algorithm": names[-1]} if quantized and (names := order.options.get("calibrator")) else {}
+    calibrator = [None, *order.options.get("calibrator", ())][-1] if quantized else None
+    fields |= {"quantized_algorithm": calibrator} if calibrator not in (None, _AUTO_HYBRID) else {}
     wide, dataset = order.options.get("wide", ()) if quantized else (), f"{order.calibration}/dataset.txt"
-    build = _BUILD.format(f"do_quantization=True, dataset={dataset!r}" if quantized else "do_quantization=False")
+    build = f"do_quantization=True, dataset={dataset!r}" if quantized else "do_quantization=False"
+    build = _BUILD.format(build + f", {_AUTO_HYBRID}=True" * (calibrator == _AUTO_HYBRID))
     shapes = [[dim if isinstance(dim, int) else 1 for dim in port.shape] for port in order.ports]
     batch_only = any(isinstance(port.shape[0], str) for port in order.ports if port.shape) and all(
         isinstance(dim, int) for port in order.ports for dim in port.shape[1:]
