@@ -1,7 +1,6 @@
 """Writing the yaml."""
 
 from pathlib import PurePath
-from typing import Any
 
 import yaml
 
@@ -11,6 +10,7 @@ from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import Order, Port, per_channel, require
 from prepfold.vendors.horizon.checks import PAIRS
+from prepfold.vendors.horizon.precision import calibrator, node_info
 
 WORKING_DIR = "model_output"
 _RANGES = {"bt601-full": "regular", "bt601-video": "bt601_video"}
@@ -31,23 +31,18 @@ def write(order: Order) -> Settings:
     folders = [f"./{order.calibration}{f'_{number}' * (len(entries) > 1)}" for number in range(len(entries))]
     require(";" not in order.calibration, f"the yaml separates folders by ';', and {order.calibration!r} has one")
     level = order.optimize or ("O2" if is_nash(march) else "O3")
-    calibration = {
-        "cal_data_dir": ";".join(folders),
-        "cal_data_type": ";".join(port.dtype for port in order.ports),
-        "calibration_type": "default" if order.values_matter else "max",
-    }
-    if is_nash(march):
-        calibration = {"cal_data_dir": calibration["cal_data_dir"], "calibration_type": "max"}
+    calibration = {"cal_data_dir": ";".join(folders)}
+    calibration |= {} if is_nash(march) else {"cal_data_type": ";".join(port.dtype for port in order.ports)}
     sections = {
         "model_parameters": {
             "onnx_model": order.model_from_file,
             "march": march,
             "working_dir": WORKING_DIR,
             "output_model_file_prefix": output_prefix(order),
-            **_node_info(order),
+            **node_info(order, march),
         },
         "input_parameters": inputs,
-        "calibration_parameters": calibration,
+        "calibration_parameters": calibration | calibrator(order, march),
         "compiler_parameters": {"compile_mode": "latency", "optimize_level": level},
     }
     file = str(order.file or f"{order.model.stem}.horizon.yaml")
@@ -68,14 +63,6 @@ def write(order: Order) -> Settings:
 
 def output_prefix(order: Order) -> str:
     return PurePath(order.artifact).stem if order.artifact else order.model.stem
-
-
-def _node_info(order: Order) -> dict[str, Any]:
-    # In int8, a Softmax over some hundred values is mostly noise.
-    nodes = {
-        name: {"ON": "BPU", "InputType": "int16", "OutputType": "int16"} for name in order.options.get("run_on_bpu", ())
-    }
-    return {"node_info": nodes} if nodes else {}
 
 
 def _entry(port: Port, march: str) -> Entry:
