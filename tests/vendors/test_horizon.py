@@ -1,6 +1,9 @@
 """Horizon's yaml and calibration sets; and, where it is installed, hb_mapper's own word on them."""
 
+import json
+
 import numpy as np
+import onnx
 import pytest
 import yaml
 from PIL import Image
@@ -11,15 +14,20 @@ from benchmarks.horizon_cases import Case
 from benchmarks.horizon_rules import measure
 from models.net import Net
 from prepfold.compiling.interpreter import toolchain_for
+from prepfold.compiling.projects import simulate
+from prepfold.graph.storage import load_graph
 from prepfold.targets.catalog import load_target
+from prepfold.targets.workarounds import METADATA_KEY
 
 NV12 = {"source_format": "nv12", "yuv": "bt601-video"}
 NOTHING = np.zeros(0, np.float32)
+TWICE = [NOTHING, np.float32([1, 1, 2, 2])]
+LONG = "a/name/that/is/too/long/for/the/table/of/layers/of/hb_mapper"
 
 
 def small(shape=(1, 3, 32, 48), softmax=False):
     net = Net(11)
-    y = net.conv(net.input(shape), shape[1], 8, name="a/name/that/is/too/long/for/the/table/of/layers/of/hb_mapper")
+    y = net.conv(net.input(shape), shape[1], 8, name=LONG)
     return net.model(net.conv(net.op("Softmax", y, axis=3, name="weigh"), 8, 8) if softmax else y)
 
 
@@ -35,6 +43,63 @@ def photos(tmp_path):
 def test_the_yaml_keeps_a_softmax_on_the_bpu_where_it_can(target, forced):
     text = prepfold.convert(small(softmax=True), target=target).settings.text
     assert list(yaml.safe_load(text)["model_parameters"].get("node_info", {})) == forced
+
+
+def asking(model, *options):
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(options)})
+    return model
+
+
+def section(name, model, target="horizon-x5"):
+    return yaml.safe_load(prepfold.convert(model, target=target).settings.text)[name]
+
+
+@pytest.mark.parametrize(
+    ("spelt", "fields"),
+    [
+        ([], {"calibration_type": "default"}),
+        (["max", "kl"], {"calibration_type": "kl"}),
+        (["p99.995"], {"calibration_type": "max", "max_percentile": 0.99995}),
+        (["max+per-channel"], {"calibration_type": "max", "per_channel": True}),
+        (["kl+bias-correction+asymmetric"], {"calibration_type": "kl", "optimization": "asymmetric;bias_correction"}),
+    ],
+)
+def test_the_yaml_has_the_calibrator(spelt, fields):
+    found = section("calibration_parameters", asking(small(), *(f"calibrator={each}" for each in spelt)))
+    assert {key: value for key, value in found.items() if not key.startswith("cal_data")} == fields
+
+
+@pytest.mark.parametrize("spelt", ["", "skip", "p0.9999", "p101", "max+", "max+kl", "per-channel", "max\n"])
+def test_an_unknown_calibrator_is_refused(spelt):
+    with pytest.raises(prepfold.InputError, match="is not default, mix, kl, max or a percentile"):
+        prepfold.convert(asking(small(), f"calibrator={spelt}"), target="horizon-x5")
+
+
+def test_wide_nodes_join_those_forced_onto_the_bpu():
+    int16 = {"InputType": "int16", "OutputType": "int16"}
+    found = section("model_parameters", asking(small(softmax=True), "wide=weigh", f"wide={LONG}"))
+    assert found["node_info"] == {"weigh": {"ON": "BPU", **int16}, LONG: int16}
+
+
+def test_x3_has_no_wide_nodes():
+    with pytest.raises(prepfold.InputError, match="int16, which X3 does not have"):
+        prepfold.convert(asking(small(), f"wide={LONG}"), target="horizon-x3")
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs", "is_wrong"),
+    [
+        ("HardSigmoid", [], {}, True),
+        ("HardSigmoid", [], {"alpha": 1 / 6}, False),
+        ("Resize", TWICE, {"mode": "linear"}, True),
+        ("Resize", TWICE, {"mode": "linear", "coordinate_transformation_mode": "half_pixel"}, False),
+    ],
+)
+def test_what_hb_mapper_misreads_is_found(op, operands, attrs, is_wrong):
+    net = Net(11)
+    model = net.model(net.conv(net.op(op, net.input((1, 3, 8, 8)), *operands, **attrs), 3, 4))
+    findings = prepfold.audit(model, target="horizon-x5").findings
+    assert [(each.status, each.fixable) for each in findings] == [("wrong", True)] * is_wrong
 
 
 @pytest.mark.parametrize(
@@ -103,13 +168,46 @@ def test_a_softmax_lands_on_the_bpu(tmp_path, photos, horizon_python):
     assert result.cpu_layers == ()
 
 
+def lopsided():
+    """One channel is 300 times the others, and the next layer, which is depthwise, takes that back."""
+    net, gains = Net(11), np.float32([300, 1, 1, 1])[:, None, None, None]
+    weights = np.random.default_rng(0).uniform(0.5, 1, (4, 3, 1, 1)).astype(np.float32)
+    y = net.op("Relu", net.op("Conv", net.input((1, 3, 32, 48)), weights * gains, name="first"))
+    return net.model(net.conv(net.op("Conv", y, np.tile(1 / gains, (3, 3)), group=4, name="second"), 4, 4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("chip", "option", "helps"),
+    [
+        ("horizon-x5", "calibrator=p99.995+asymmetric", False),
+        ("horizon-x5", "wide=second", True),
+        ("horizon-j5", "wide=second", True),
+        ("horizon-x5", "calibrator=max+per-channel", True),
+        ("horizon-x3", "calibrator=max+per-channel", True),
+    ],
+)
+def test_tuning_options_act_in_the_simulation(horizon_python, chip, option, helps):
+    model, target = asking(lopsided(), "calibrator=max", option), load_target(chip)
+    samples = [{"image": np.random.default_rng(0).random((1, 3, 32, 48), np.float32)}]
+    with toolchain_for(target, horizon_python) as toolchain:
+        compiled = simulate(toolchain, load_graph(model), target, samples, samples)
+    [expected], [found] = run(model, samples[0]["image"]), compiled.outputs[0].values()
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert error < 0.03 if helps else error > 0.1
+    assert {each.device for each in compiled.compilation.layers} == {"npu"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("chip", ["horizon-x3", "horizon-x5"])
 def test_what_is_silently_wrong_is_right_after_convert(horizon_python, chip):
     shape, target = [1, 4, 10, 12], load_target(chip)
     cases = [
         Case("Resize", shape, [NOTHING, np.float32([1, 1, 1.77, 1.77])], {"mode": "linear"}),
-        Case("Resize", shape, [NOTHING, np.float32([1, 1, 2, 2])], {"mode": "nearest", "nearest_mode": "floor"}),
+        Case("Resize", shape, TWICE, {"mode": "nearest", "nearest_mode": "floor"}),
+        Case("Resize", shape, TWICE, {"mode": "linear"}),
+        Case("HardSigmoid", shape, [], {"alpha": 0.5}),
+        Case("HardSigmoid", shape, [], {"alpha": 1 / 6, "beta": 0.3}),
         Case("AveragePool", shape, [], {"kernel_shape": [3, 3], "pads": [1] * 4}),
         Case("AveragePool", shape, [], {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1}),
     ]
