@@ -19,6 +19,7 @@ from prepfold.passes.end_in_conv import end_in_conv
 from prepfold.passes.folding import move_preprocessing
 from prepfold.passes.job import Job
 from prepfold.passes.plain_names import plain_names
+from prepfold.passes.rewrites.attention_gain import AttentionGain
 from prepfold.passes.rewrites.blocks import Blocks
 from prepfold.passes.rewrites.cancel_transposes import CancelTransposes
 from prepfold.passes.rewrites.conv_defaults import ConvDefaults
@@ -93,6 +94,7 @@ PASSES: dict[str, Step] = {
     "split-transpose": SplitTranspose,
     "sub-div": SubDiv,
     "matmul-ranks": MatMulRanks,
+    "attention-gain": AttentionGain,
     "restride": Restride,
     "large-norms": LargeNorms,
     "conv-defaults": ConvDefaults,
