@@ -19,7 +19,8 @@ class Replica:
     def __init__(self, graph: Graph, scheme: Scheme) -> None:
         self.graph, self.scheme, self.layers = graph, scheme, layers_of(graph, scheme)
         steps = [step for layer in self.layers for step in layer.steps]
-        made = (name for step in steps if step.work for name in step.outputs)
+        narrow = _before_weights(graph) if scheme.wide_ends else graph.producers
+        made = (name for step in steps if step.work for name in step.outputs if name in narrow)
         self.tensors = [name for name in (*graph.inputs, *made) if graph.is_float(name)]
         """Those that have a grid of their own."""
         self.grids: dict[str, Grid] = {}
@@ -90,6 +91,11 @@ class Replica:
 
     def _on_grids(self, values: Tensors) -> dict[str, Array]:
         return {name: self.grids[name].rounded(each) if name in self.grids else each for name, each in values.items()}
+
+
+def _before_weights(graph: Graph) -> set[str]:
+    read = tuple(node.inputs[0] for node in graph.body.nodes if has_weights(graph, node))
+    return {name for node in replace(graph.body, outputs=read).pruned().nodes for name in node.outputs}
 
 
 def _alone(graph: Graph, step: Step) -> Graph:

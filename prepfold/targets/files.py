@@ -28,7 +28,7 @@ _SCHEMA: dict[str, Any] = {
     "block_bytes": int,
     "cost": {"multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}},
     "int8": {
-        **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention"), bool),
+        **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),
         **dict.fromkeys(("fused", "shares_scale", "calibrators", "source"), str),
         "saturates": {"*": _NUMBER},
         "wide": {"all", "tensors", "none"},

@@ -23,6 +23,8 @@ class Scheme:
     """Ops whose input's range is cut off at this magnitude."""
     fuses_attention: bool = False
     """Nothing is rounded between its two MatMuls."""
+    wide_ends: bool = False
+    """Behind the last layers with weights, tensors have 16 bits or more."""
     wide: str = "none"
     """What a layer in 16 bits widens: `all`, only its `tensors`, or `none` if the chip has no such layers."""
     calibrators: tuple[str, ...] = ()

@@ -15,7 +15,9 @@ from benchmarks.horizon_rules import measure
 from models.net import Net
 from prepfold.compiling.interpreter import toolchain_for
 from prepfold.compiling.projects import simulate
+from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
+from prepfold.quantization.replica import Replica
 from prepfold.targets.catalog import load_target
 from prepfold.targets.workarounds import METADATA_KEY
 
@@ -81,7 +83,24 @@ def test_wide_nodes_join_those_forced_onto_the_bpu():
     assert found["node_info"] == {"weigh": {"ON": "BPU", **int16}, LONG: int16}
 
 
+@pytest.mark.parametrize(("chip", "rounds_scores"), [("horizon-x5", False), ("horizon-x3", True)])
+def test_the_forecast_leaves_a_models_end_wide_where_the_chip_does(chip, rounds_scores):
+    net = Net(11)
+    inner = net.op("Relu", net.conv(net.input((1, 3, 8, 8)), 3, 4))
+    scores = net.op("Sigmoid", net.conv(inner, 4, 4))
+    rounded = Replica(infer(load_graph(net.model(scores))), load_target(chip).int8).tensors
+    assert (inner in rounded, scores in rounded) == (True, rounds_scores)
+
+
+@pytest.mark.parametrize("chip", ["horizon-x3", "horizon-j5", "horizon-x5"])
+def test_the_yaml_takes_every_calibrator_that_the_target_offers(chip):
+    offered = load_target(chip).int8.calibrators
+    written = {str(section("calibration_parameters", asking(small(), f"calibrator={each}"), chip)) for each in offered}
+    assert len(written) == len(offered) > 0
+
+
 def test_x3_has_no_wide_nodes():
+    assert load_target("horizon-x3").int8.wide == "none"
     with pytest.raises(prepfold.InputError, match="int16, which X3 does not have"):
         prepfold.convert(asking(small(), f"wide={LONG}"), target="horizon-x3")
 
@@ -168,6 +187,15 @@ def test_a_softmax_lands_on_the_bpu(tmp_path, photos, horizon_python):
     assert result.cpu_layers == ()
 
 
+def simulated_error(model, x, chip, python):
+    """Against onnxruntime, of a model that is all on the BPU."""
+    with toolchain_for(target := load_target(chip), python) as toolchain:
+        compiled = simulate(toolchain, load_graph(model), target, [{"image": x}], [{"image": x}])
+    assert {each.device for each in compiled.compilation.layers} == {"npu"}
+    [expected], [found] = run(model, x), compiled.outputs[0].values()
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
 def lopsided():
     """One channel is 300 times the others, and the next layer, which is depthwise, takes that back."""
     net, gains = Net(11), np.float32([300, 1, 1, 1])[:, None, None, None]
@@ -188,14 +216,33 @@ def lopsided():
     ],
 )
 def test_tuning_options_act_in_the_simulation(horizon_python, chip, option, helps):
-    model, target = asking(lopsided(), "calibrator=max", option), load_target(chip)
-    samples = [{"image": np.random.default_rng(0).random((1, 3, 32, 48), np.float32)}]
-    with toolchain_for(target, horizon_python) as toolchain:
-        compiled = simulate(toolchain, load_graph(model), target, samples, samples)
-    [expected], [found] = run(model, samples[0]["image"]), compiled.outputs[0].values()
-    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    x = np.random.default_rng(0).random((1, 3, 32, 48), np.float32)
+    error = simulated_error(asking(lopsided(), "calibrator=max", option), x, chip, horizon_python)
     assert error < 0.03 if helps else error > 0.1
-    assert {each.device for each in compiled.compilation.layers} == {"npu"}
+
+
+def attention(length):
+    net = Net(11)
+    x = net.input((1, 8, length, 16))
+    scores = net.op("MatMul", net.conv(x, 8, 4), net.op("Transpose", net.conv(x, 8, 4), perm=[0, 1, 3, 2]))
+    weights = net.op("Softmax", net.op("Mul", scores, np.float32(0.1)), axis=3)
+    return net.model(net.conv(net.op("MatMul", weights, net.op("Add", net.conv(x, 8, 4), np.float32(1))), 4, 4))
+
+
+@pytest.mark.parametrize(("length", "reader"), [(64, "MatMul"), (512, "Mul")])
+def test_a_long_softmax_gets_a_gain(length, reader):
+    model = prepfold.convert(attention(length), target="horizon-x5").model
+    [weights] = (node.output[0] for node in model.graph.node if node.op_type == "Softmax")
+    assert [node.op_type for node in model.graph.node if weights in node.input] == [reader]
+    x = np.random.default_rng(0).standard_normal((1, 8, length, 16), np.float32)
+    assert_close(run(attention(length), x), run(model, x))
+
+
+@pytest.mark.slow
+def test_a_long_attention_survives_int8(horizon_python):
+    model = prepfold.convert(attention(512), target="horizon-x5").model
+    x = np.random.default_rng(0).standard_normal((1, 8, 512, 16), np.float32)
+    assert simulated_error(model, x, "horizon-x5", horizon_python) < 0.1
 
 
 @pytest.mark.slow
