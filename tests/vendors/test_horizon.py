@@ -88,19 +88,19 @@ def test_the_forecast_leaves_a_models_end_wide_where_the_chip_does(chip, rounds_
     net = Net(11)
     inner = net.op("Relu", net.conv(net.input((1, 3, 8, 8)), 3, 4))
     scores = net.op("Sigmoid", net.conv(inner, 4, 4))
-    rounded = Replica(infer(load_graph(net.model(scores))), load_target(chip).int8).tensors
+    rounded = Replica(infer(load_graph(net.model(scores))), load_target(chip).scheme).tensors
     assert (inner in rounded, scores in rounded) == (True, rounds_scores)
 
 
 @pytest.mark.parametrize("chip", ["horizon-x3", "horizon-j5", "horizon-x5"])
 def test_the_yaml_takes_every_calibrator_that_the_target_offers(chip):
-    offered = load_target(chip).int8.calibrators
+    offered = load_target(chip).scheme.calibrators
     written = {str(section("calibration_parameters", asking(small(), f"calibrator={each}"), chip)) for each in offered}
     assert len(written) == len(offered) > 0
 
 
 def test_x3_has_no_wide_nodes():
-    assert load_target("horizon-x3").int8.wide == "none"
+    assert load_target("horizon-x3").scheme.wide == "none"
     with pytest.raises(prepfold.InputError, match="int16, which X3 does not have"):
         prepfold.convert(asking(small(), f"wide={LONG}"), target="horizon-x3")
 
