@@ -35,10 +35,9 @@ def main() -> None:
     for model in args.models:
         if args.again or model.stem not in known:
             options = {key: getattr(args, key) for key in ("target", "calibration", "images", "optimize")}
+            options |= {"toolchain": args.python, **description(model)}
             with tempfile.TemporaryDirectory() as scratch:
-                built = prepfold.build(
-                    model, Path(scratch, "m.out"), toolchain=args.python, **options, **description(model)
-                )
+                built = prepfold.build(model, Path(scratch, "model.out"), **options)
             known[model.stem] = [round(each.snr_db, 1) for each in built.accuracy.outputs]
             RECORDS.write_text(json.dumps(records, indent=1) + "\n")
         start, theirs = time.perf_counter(), known[model.stem]

@@ -6,6 +6,7 @@ the script that `--tune` left is then run alone, and judged with none of prepfol
 
 import json
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ import prepfold
 from benchmarks import arguments
 from benchmarks.corpus import DECODING, description
 from benchmarks.detections import Score, letterboxed, script_outputs
+from prepfold.report.accuracy import candidate_rows
 
 
 def with_auto_hybrid(model: Path) -> onnx.ModelProto:
@@ -30,9 +32,8 @@ def cell(result: prepfold.Build, seconds: float, plain: prepfold.Build) -> str:
     outputs = result.accuracy.outputs
     figures = [db for each in outputs for db in (each.snr_db, each.small_part_snr_db) if db is not None]
     traffic, usual = (each.targets[0].compiler.estimates["traffic_kb"] for each in (result, plain))
-    tasks = [
-        f"{e.task.kept}/{e.task.total}" + f" +{e.task.invented}" * bool(e.task.invented) for e in outputs if e.task
-    ]
+    agreements = [each.task for each in outputs if each.task]
+    tasks = [f"{each.kept}/{each.total}" + f" +{each.invented}" * bool(each.invented) for each in agreements]
     return ", ".join([f"{statistics.fmean(figures):.1f} dB", *tasks, f"{traffic / usual:.2f}x", f"{seconds:.0f} s"])
 
 
@@ -51,6 +52,7 @@ def main() -> None:
                 results.append(prepfold.build(source, output, **options, **own, **description(model)))
                 cells.append(cell(results[-1], time.perf_counter() - start, results[0]))
             chosen = [each.change for each in results[2].candidates if each.chosen]
+            print(*candidate_rows(results[2].candidates), sep="\n", file=sys.stderr)
             print(f"| {model.stem} | {' | '.join([*cells, *chosen])} |", flush=True)
             if model.stem in DECODING:
                 score = Score.of(model, images, script_outputs(results[2], args.python, images, model)[1])

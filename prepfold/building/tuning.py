@@ -119,9 +119,8 @@ class Tuner:
         base = self._leader
         for name in base.converted.job.target.scheme.calibrators:
             if (left := round(deadline - time.monotonic())) > min(each.trial.seconds for each in self.judged):
-                converted = base.converted.with_settings(
-                    workarounds=(*base.converted.job.workarounds, f"calibrator={name}")
-                )
+                workarounds = (*base.converted.job.workarounds, f"calibrator={name}")
+                converted = base.converted.with_settings(workarounds=workarounds)
                 yield Proposal(converted, (*base.changes, f"calibrator {name}"), left)
 
     def _forecast(self, converted: Converted) -> float:
