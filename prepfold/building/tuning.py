@@ -21,7 +21,7 @@ _WORTH_A_BUILD_DB = 0.3
 _MOST_PLANS = 3
 _MOST_BUILDS = 8.5
 """A calibrator is stopped once tuning has taken so many times as long as the plain build."""
-_AIM, _WELL_SPENT = 0.96, 0.75
+_AIM, _WELL_SPENT = 0.97, 0.75
 """Shares of the extra traffic that is allowed."""
 
 

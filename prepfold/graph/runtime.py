@@ -1,6 +1,7 @@
 """Running a graph on onnxruntime's CPU provider, exactly as it is written."""
 
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -70,7 +71,11 @@ class _Model:
         inputs = {name: feeds[name] for name in self._inputs}
         seconds = _GRACE + _SLOWDOWN * self._slowest if self._slowest else _LONGEST_LOOP
         start, work = time.monotonic(), partial(self._session.run, list(self._outputs), self._weights | inputs)
-        values = _stoppable(work, seconds if self._loops else _LONGEST_RUN)
+        if self._loops or threading.current_thread() is threading.main_thread():
+            values = _stoppable(work, seconds if self._loops else _LONGEST_RUN)
+        else:  # It will end, and no signal comes here.
+            with _as_run_error():
+                values = work()
         self._slowest = max(self._slowest, time.monotonic() - start)
         # For an output that is an input, some versions return a view that does not keep the input alive.
         return {name: inputs.get(name, value) for name, value in zip(self._outputs, values, strict=True)}

@@ -19,7 +19,7 @@ Run = Callable[[Tensors], Tensors]
 
 _ERRATIC = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 """Behind them, a little noise changes nothing or everything."""
-_WORK, _WORK_OF_A_VALUE = 1e12, 40
+_WORK, _WORK_OF_A_VALUE = 2e12, 40
 """In multiply-adds: about half a minute on one core. Counted, not timed, so that results repeat."""
 _FEWEST_PICTURES, _MOST_PICTURES = 2, 8
 FAINTEST = 1e-15
@@ -54,7 +54,7 @@ class Losses:
     @cached_property
     def by_layer(self) -> Array:
         """Of each layer when it alone is rounded."""
-        return self.of([partial(self.replica.with_noise_of, layer) for layer in self.replica.layers])
+        return self.of([partial(self.replica.with_noise_of, layer, self._ends) for layer in self.replica.layers])
 
     @cached_property
     def total(self) -> Array:
@@ -67,7 +67,7 @@ class Losses:
 
     def within(self, layers: Sequence[Layer]) -> Array:
         """As `by_layer`, but for the rounding of each layer's result."""
-        return self.of([partial(self.replica.with_noise_of, layer, result=False) for layer in layers])
+        return self.of([partial(self.replica.with_noise_of, layer, self._ends, result=False) for layer in layers])
 
     def without(self, layers: Sequence[Layer]) -> Array:
         """With each in turn in 16 bits, its result included, and all others in int8."""
@@ -101,12 +101,21 @@ class Losses:
             layout += [(name, axis, each) for each in ([None] if large is None else [large, ~large])]
         return layout
 
+    def _outputs(self, values: Tensors) -> Tensors:
+        return self._tail.run(values) if self._tail else {name: values[name] for name in self._ends}
+
     @cached_property
-    def _outputs(self) -> Run:
-        """The last tensors that noise changes by degrees."""
-        body, tail = self.replica.graph, self.tail
-        if tail and not any(node.kind in _ERRATIC for node in tail.nodes) and all(map(tail.is_float, tail.outputs)):
-            return Session(tail, threads=1).run
+    def _tail(self) -> Session | None:
+        tail = self.tail
+        is_smooth = tail and all(map(tail.is_float, tail.outputs)) and all(e.kind not in _ERRATIC for e in tail.nodes)
+        return Session(tail, threads=1) if tail and is_smooth else None
+
+    @cached_property
+    def _ends(self) -> Sequence[str]:
+        """The body's last tensors that noise changes by degrees."""
+        body = self.replica.graph
+        if self._tail:
+            return body.outputs
         names, erratic = dict.fromkeys(body.outputs), set[str]()
         for layer in self.replica.layers:
             kinds = (node.kind for step in layer.steps for node in step.nodes)
@@ -115,9 +124,9 @@ class Losses:
             elif any(kind in _ERRATIC for kind in kinds):
                 erratic.update(layer.outputs)
                 names |= dict.fromkeys(layer.inputs)
-        smooth = [name for name in names if name not in erratic and body.is_float(name)]
-        return lambda values: {name: values[name] for name in smooth}
+        return [name for name in names if name not in erratic and body.is_float(name)]
 
 
 def _energy(values: Array) -> float:
-    return float(np.square(np.nan_to_num(values, posinf=0, neginf=0), dtype=np.float64).sum())
+    energy = float(np.einsum("i,i", flat := values.ravel(), flat, dtype=np.float64))
+    return energy if np.isfinite(energy) else _energy(flat[np.isfinite(flat)].astype(np.float64).clip(-1e100, 1e100))

@@ -28,6 +28,7 @@ class Replica:
         for layer in self.layers:
             for name in layer.inputs:
                 self.readers[name].append(layer)
+        self._last_reader = {name: step for step in steps for name in step.inputs}
         how = scheme.per_channel, scheme.symmetric_weights
         self._weights = {
             step: {e.inputs[1]: rounded_weights(graph, e, *how) for e in step.work if has_weights(graph, e)}
@@ -69,8 +70,13 @@ class Replica:
                 narrow |= self._on_grids(results) | {name: results[name] for name in spared if name in results}
         return narrow | widest
 
-    def with_noise_of(self, layer: Layer, exact: Tensors, result: bool = True) -> dict[str, Array]:
-        """With only the noise that 16 bits would spare this layer; without `result`, that from within it."""
+    def with_noise_of(
+        self, layer: Layer, wanted: Collection[str], exact: Tensors, result: bool = True
+    ) -> dict[str, Array]:
+        """With only the noise that 16 bits would spare this layer; without `result`, that from within it.
+
+        Only the `wanted` tensors are sure to have it. Holding on to all others would take twice as long.
+        """
         values = dict(exact)
         for step in layer.steps:
             results = self._run(step, values, rounds_weights=self._widens_weights)
@@ -80,6 +86,8 @@ class Replica:
             if not changed.isdisjoint(step.inputs):
                 values |= self._run(step, values, rounds_weights=False)
                 changed.update(step.outputs)
+                spent = (name for name in step.inputs if self._last_reader[name] is step and name not in wanted)
+                values |= {name: exact[name] for name in spent}
         return values
 
     def with_rounded_weights(self, step: Step, exact: Tensors) -> dict[str, Array]:

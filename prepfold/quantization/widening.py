@@ -29,7 +29,8 @@ class Widening:
         worst = list(self._noise)[:_LOOKED_INTO]
         self._own = dict(zip(worst, losses.within(worst), strict=True))
         self._makers = {name: layer for layer in layers for name in layer.outputs}
-        self._bytes = {name: elements(graph, name, lanes) for name in (*graph.inputs, *self._makers)}
+        self._bytes = {name: elements(graph, name, lanes) for name in self._makers}
+        self._bytes |= {name: elements(graph, name) for name in graph.inputs}  # Pixels come packed.
         self._weights = {
             layer: sum(elements(graph, name) for node in layer.work for name in node.inputs if name in graph.constants)
             for layer in layers

@@ -45,7 +45,7 @@ _BUILD = """\
 if rknn.build({}) != 0:
     sys.exit("The build failed.")
 """
-_HYBRID_IMPORTS = "import tempfile\n\nimport onnx\nimport ruamel.yaml"
+_HYBRID_IMPORTS = "import json\nimport tempfile\nfrom pathlib import Path\n\nimport onnx\nfrom ruamel.yaml import YAML"
 _HYBRID = """\
 
 # Hybrid quantization: step 1 lists the tensors, and step 2 computes those that are marked in fp16.
@@ -56,16 +56,14 @@ with tempfile.TemporaryDirectory() as scratch:
     if rknn.hybrid_quantization_step1(dataset=dataset) != 0:
         sys.exit("The calibration failed.")
     files = {{name.rpartition(".")[2]: name for name in os.listdir()}}
-    yaml = ruamel.yaml.YAML()
-    with open(files["cfg"], encoding="utf-8") as file:
-        config = yaml.load(file)
-    for tensor in config["quantize_parameters"]:
+    text, marked = Path(files["cfg"]).read_text("utf-8"), {{}}
+    for tensor in YAML(typ="safe").load(text)["quantize_parameters"]:
         # Where the toolkit rewrites a node, it appends to the name.
         origin = max((name for name in nodes if name and tensor.startswith(name)), key=len, default=None)
         if nodes.get(origin) in FP16_NODES:
-            config["custom_quantize_layers"][tensor] = "float16"
-    with open(files["cfg"], "w", encoding="utf-8") as file:
-        yaml.dump(config, file)
+            marked[tensor] = "float16"
+    key = "custom_quantize_layers: "
+    Path(files["cfg"]).write_text(text.replace(key + "{{}}", key + json.dumps(marked, ensure_ascii=False), 1), "utf-8")
     rknn = RKNN()
     if rknn.hybrid_quantization_step2(files["model"], files["data"], files["cfg"]) != 0:
         sys.exit("The build failed.")
