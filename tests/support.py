@@ -31,6 +31,7 @@ CORPUS = {
     "upernet": IMAGENET,
 }
 PINNED = {"segformer": {"input_shape": "1,3,256,256"}, "mnv3_detection_opt": {"input_shape": "1,3,224,224"}}
+BUILD_FLAGS = ["--target", "rk3588", "--preset", "imagenet", "--calibration", "photos"]
 
 
 def f32(*values):

@@ -11,29 +11,9 @@ from pathlib import Path
 import detectors
 import onnx
 import pytest
-from support import ROOT, assert_close, noise, ops, run, save_picture
+from support import BUILD_FLAGS, assert_close, noise, ops, run
 
 import prepfold
-
-FLAGS = ["--target", "rk3588", "--preset", "imagenet", "--calibration", "photos"]
-
-
-@pytest.fixture
-def build(cli, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests" / "fake_toolkit"))
-    monkeypatch.setenv("PREPFOLD_RKNN_PYTHON", sys.executable)
-    monkeypatch.setenv("FAKE_RKNN_PIDS", str(Path("pids").absolute()))
-    Path("photos").mkdir()
-    for seed in range(3):
-        save_picture(f"photos/{seed}.png", 64, 64, seed)
-
-    def built(model, fault="", *flags):
-        monkeypatch.setenv("FAKE_RKNN", fault)
-        onnx.save(model, "model.onnx")
-        shown = cli("build", "model.onnx", "-o", "out.rknn", *FLAGS, "--json", *flags)
-        return {**json.loads(shown.stdout), "code": shown.exit_code, "progress": shown.stderr}
-
-    return built
 
 
 def chain(*kinds, batch=1):
@@ -71,7 +51,7 @@ def test_accuracy_is_of_the_originals_outputs_behind_the_tail(build, cli):
     assert 41 < output["small_part_snr_db"] < 70  # A sigmoid flattens the 1%.
     assert cli("verify", "model.onnx", "out.npu.onnx").exit_code == 0
     assert f"{output['snr_db']:.1f} dB" in Path("r.html").read_text()
-    assert "Built out.rknn" in cli("build", "model.onnx", "-o", "out.rknn", *FLAGS).stdout.splitlines()[-1]
+    assert "Built out.rknn" in cli("build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS).stdout.splitlines()[-1]
 
 
 def test_the_rule_that_a_traceback_names_is_switched_off(build):
@@ -167,7 +147,7 @@ def test_a_kill_leaves_the_old_outputs_and_no_process(build, how):
     build(chain("Tanh"))
     earlier, scratch = outputs(), Path("scratch").absolute()
     scratch.mkdir()
-    command = [Path(sys.executable).with_name("prepfold"), "build", "model.onnx", "-o", "out.rknn", *FLAGS]
+    command = [Path(sys.executable).with_name("prepfold"), "build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS]
     with subprocess.Popen(command, env={**os.environ, "FAKE_RKNN": "hang:Tanh", "TMPDIR": str(scratch)}) as process:
         assert eventually(lambda: Path("pids").exists() and len(Path("pids").read_text().split()) == 3)
         process.send_signal(how)
@@ -180,7 +160,7 @@ def test_a_kill_leaves_the_old_outputs_and_no_process(build, how):
 @pytest.mark.parametrize("target", ["ascend310", "ss928-svp", "horizon-s100", "tnn"])
 def test_without_a_compiler_to_run_the_files_are_left_ready(build, cli, target):
     onnx.save(chain(), "model.onnx")
-    shown = cli("build", "model.onnx", "-o", "out.om", "--target", target, *FLAGS[2:])
+    shown = cli("build", "model.onnx", "-o", "out.om", "--target", target, *BUILD_FLAGS[2:])
     assert (shown.exit_code, "NOT compiled" in shown.stdout, Path("out.om").exists()) == (0, True, False)
     named = [word.rpartition("=")[2] for word in shown.stdout.partition("Next:")[2].split() if "out." in word]
     assert any(Path(name).is_file() for name in named)
@@ -191,11 +171,11 @@ def test_without_a_compiler_to_run_the_files_are_left_ready(build, cli, target):
 @pytest.mark.parametrize(
     ("flags", "cure"),
     [
-        (FLAGS[:4], "--calibration"),
-        (FLAGS[2:], "--target"),
-        ([*FLAGS, "--optimize", "O9"], "Choose from: 0, 1, 2, 3"),
-        ([*FLAGS, "--toolchain", "nowhere/python"], "pip install rknn-toolkit2"),
-        ([*FLAGS, "-o", "out.onnx"], "such as out.rknn"),
+        (BUILD_FLAGS[:4], "--calibration"),
+        (BUILD_FLAGS[2:], "--target"),
+        ([*BUILD_FLAGS, "--optimize", "O9"], "Choose from: 0, 1, 2, 3"),
+        ([*BUILD_FLAGS, "--toolchain", "nowhere/python"], "pip install rknn-toolkit2"),
+        ([*BUILD_FLAGS, "-o", "out.onnx"], "such as out.rknn"),
     ],
 )
 def test_bad_usage_names_its_cure(build, cli, flags, cure):
@@ -233,7 +213,7 @@ def test_a_body_takes_its_tail_along(build, cli):
 
 def test_a_build_that_ruins_its_scores_ends_by_saying_so(build, cli):
     onnx.save(detectors.joined_output(), "model.onnx")
-    last = cli("build", "model.onnx", "-o", "out.rknn", *FLAGS, "--cut", "none").stdout.splitlines()[-1]
+    last = cli("build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS, "--cut", "none").stdout.splitlines()[-1]
     assert "But beware: One int8 scale" in last
 
 

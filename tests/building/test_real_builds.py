@@ -4,6 +4,7 @@ from pathlib import Path
 
 import detectors
 import pytest
+import weak_models
 from support import save_picture, thorough
 
 import prepfold
@@ -25,14 +26,31 @@ def test_a_cut_saves_the_scores(rknn_python, cli):
     assert script_repeats_it(cut, rknn_python)
 
 
-def test_yolox_keeps_detections_behind_the_cut(corpus, rknn_python, tmp_path):
+@pytest.mark.parametrize(("activation", "cure"), [("Relu", "equalize"), ("Elu", "16 bits")])
+def test_tuning_cures_a_weak_layer(rknn_python, cli, activation, cure):
+    Path("photos").mkdir()
+    for seed in range(8):
+        save_picture(f"photos/{seed}.png", 32, 32, seed)
+    options = {"target": "rk3588", "preset": "unit", "calibration": "photos", "toolchain": rknn_python}
+    model = weak_models.unequal_channels(activation)
+    result = prepfold.build(model, "out.rknn", tune=True, max_cost=1.6, min_snr=20, **options)
+    plain, *_, winner = result.candidates
+    assert plain.accuracy.outputs[0].snr_db < 12
+    assert (result.passed, winner.chosen, cure in winner.change) == (True, True, True)
+    assert script_repeats_it(result, rknn_python)
+
+
+def test_tuned_yolox_keeps_its_detections(corpus, rknn_python, tmp_path):
     model = corpus / "models" / "yolox_nano_decoded.onnx"
     calibration, images = (letterboxed(model, corpus / "photos" / each, tmp_path) for each in ("calibration", "test"))
     options = {"target": "rk3588", "calibration": calibration, "toolchain": rknn_python, **description(model)}
-    result = prepfold.build(model, tmp_path / "out.rknn", images=next(images.iterdir()), **options)
+    result = prepfold.build(model, tmp_path / "out.rknn", images=images, tune=True, min_snr=8, **options)
     score = Score.of(model, images, script_outputs(result, rknn_python, images, model)[1])
-    assert (result.cpu_layers, len(result.attempts)) == ((), 1)
-    assert score.kept >= 0.4 * score.expected > 0
+    plain, *_, winner = result.candidates
+    assert result.cpu_layers == ()
+    assert plain.accuracy.outputs[0].task.kept >= 0.4 * score.expected > 0
+    assert (score.kept >= 0.95 * score.expected, score.invented <= 0.05 * score.expected) == (True, True)
+    assert winner.traffic_kb <= 1.3 * plain.traffic_kb
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Stands in for rknn-toolkit2, to fail on demand. FAKE_RKNN says how, and at which op."""
 
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -9,15 +10,20 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import yaml
+
+ERRORS = {"normal": 0.01, "kl_divergence": 0.03, "mmse": 0.008}
 
 
 class RKNN:
+    marked = ()
+
     def __init__(self, verbose=False):
         print("I rknn-toolkit2 version: 0.0")
 
     def config(self, mean_values=((0,),), std_values=((1,),), disable_rules=(), **others):
         self.mean, self.std = (np.reshape(each[0], (-1, 1, 1)) for each in (mean_values, std_values))
-        self.disabled = disable_rules
+        self.disabled, self.error = disable_rules, ERRORS[others.get("quantized_algorithm", "normal")]
 
     def load_onnx(self, model):
         self.model = onnx.load(model)
@@ -31,8 +37,26 @@ class RKNN:
             if node.op_type == op:
                 self.fail(fault)
             device = "CPU" if (fault, node.op_type) == ("cpu", op) else "NPU"
-            print(f"D RKNN: [0] {number} {node.op_type} INT8 {device} (1) (1) 0/0/100 7 {node.op_type}:{node.name}")
+            kind, kb = ("FLOAT16", 10) if node.output[0] in self.marked else ("INT8", 7)
+            print(
+                f"D RKNN: [0] {number} {node.op_type} {kind} {device} (1) (1) 0/0/100 {kb} {node.op_type}:{node.name}"
+            )
         return 0
+
+    def hybrid_quantization_step1(self, dataset):
+        tensors = {node.output[0]: {"dtype": "int8"} for node in self.model.graph.node}
+        config = {"custom_quantize_layers": {}, "quantize_parameters": tensors}
+        Path("m.quantization.cfg").write_text(yaml.safe_dump(config))
+        Path("m.model").write_bytes(pickle.dumps(vars(self)))
+        Path("m.data").write_text(dataset)
+        return 0
+
+    def hybrid_quantization_step2(self, model_input, data_input, model_quantization_cfg):
+        """Any layer in fp16 halves the error, unless FAKE_RKNN says that it is `harmful`."""
+        vars(self).update(pickle.loads(Path(model_input).read_bytes()))
+        self.marked = yaml.safe_load(Path(model_quantization_cfg).read_text())["custom_quantize_layers"]
+        self.error *= 2 if os.environ.get("FAKE_RKNN") == "harmful" else 0.5 if self.marked else 1
+        return self.build(True, Path(data_input).read_text())
 
     def fail(self, fault):
         if fault == "rule" and "fragile" not in self.disabled:
@@ -60,7 +84,7 @@ class RKNN:
         return 0
 
     def inference(self, inputs, data_format):
-        """Every output is 1% too large, which is 40 dB."""
+        """Every output is 1% too large as a rule, which is 40 dB."""
         session = onnxruntime.InferenceSession(self.model.SerializeToString())
         feed = ((inputs[0] - self.mean) / self.std).astype(np.float32)
-        return [1.01 * each for each in session.run(None, {session.get_inputs()[0].name: feed})]
+        return [(1 + self.error) * each for each in session.run(None, {session.get_inputs()[0].name: feed})]

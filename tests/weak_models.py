@@ -1,0 +1,63 @@
+"""Small models with one layer, `weak`, that takes badly to int8."""
+
+import numpy as np
+from support import f32
+
+from models.net import Net
+
+SHAPE = (1, 3, 32, 32)
+
+
+def _around(middle, width=8):
+    net = Net()
+    x = net.op("Relu", net.conv(net.input(SHAPE), 3, 8, name="first"))
+    x = net.op("Relu", net.conv(x, 8, 8, name="second"))
+    x = net.op("Relu", net.conv(middle(net, x), width, 8, name="fourth"))
+    for _ in range(15):  # So that two layers in 16 bits add less than 30% to the traffic.
+        x = net.op("Relu", net.conv(x, 8, 8))
+    return net.model(net.conv(x, 8, 4, name="y"))
+
+
+def unequal_channels(activation="Relu"):
+    """One channel is 200 times larger than the others, and the next layer hardly reads it."""
+    sizes = f32(200, *[1] * 7)
+
+    def middle(net, x):
+        x = net.op("Conv", x, net.random(8, 8, 1, 1) * sizes.reshape(8, 1, 1, 1), f32(200, *[0] * 7), name="weak")
+        x = net.op(activation, x)
+        return net.op("Conv", x, (1 / sizes).reshape(8, 1, 1, 1), group=8, name="reader")
+
+    return _around(middle)
+
+
+def outliers():
+    """A spike at one pixel of every channel, which the next layer masks."""
+    spike = np.zeros((1, 8, 32, 32), np.float32)
+    spike[0, :, 0, 0] = 2000
+
+    def middle(net, x):
+        x = net.op("Add", net.conv(x, 8, 8, name="weak"), spike)
+        return net.op("Mul", net.op("Abs", x), (spike == 0).astype(np.float32), name="reader")
+
+    return _around(middle)
+
+
+def unlike_parts():
+    def middle(net, x):
+        large, small = (net.op("Conv", x, net.random(8, 8, 1, 1) * size) for size in (300, 1))
+        x = net.op("Concat", large, small, axis=1, name="weak")
+        return net.op("Conv", x, f32(*[1 / 300] * 8, *[1] * 8).reshape(16, 1, 1, 1), group=16, name="reader")
+
+    return _around(middle, 16)
+
+
+def weak_weights():
+    """One huge weight for a channel that is always 0."""
+
+    def middle(net, x):
+        x = net.op("Relu", net.op("Conv", x, net.random(8, 8, 1, 1), f32(-1000, *[1] * 7)))
+        weights = net.random(8, 8, 3, 3)
+        weights[:, 0, 0, 0] = 60
+        return net.op("Conv", x, weights, pads=[1] * 4, name="weak")
+
+    return _around(middle)
