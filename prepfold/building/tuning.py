@@ -20,7 +20,7 @@ from prepfold.results import Candidate
 _WORTH_A_BUILD_DB = 0.3
 _MOST_PLANS = 3
 _MOST_BUILDS = 8.5
-"""A calibrator is stopped once tuning has taken so many times as long as the plain build."""
+"""Without --timeout, calibrators must end within so many times the plain build's time. Some take minutes."""
 _AIM, _WELL_SPENT = 0.97, 0.75
 """Shares of the extra traffic that is allowed."""
 
@@ -55,8 +55,7 @@ class Tuner:
 
     def best(self, plain: Trial) -> tuple[Trial, tuple[Candidate, ...]]:
         self._judge(Proposal(plain.converted), plain)
-        deadline = time.monotonic() + (_MOST_BUILDS - 1) * sum(each.seconds for each in self.search.trials)
-        proposals = chain(self._balanced(), self._widened(), self._recalibrated(deadline))
+        proposals = chain(self._balanced(), self._widened(), self._recalibrated(time.monotonic()))
         while self.judged[0].is_usable and not self.goal.is_met(self._winner.candidate.accuracy):
             start = time.monotonic()
             if (proposal := next(proposals, None)) is None:
@@ -114,14 +113,16 @@ class Tuner:
             is_faulty = not last.is_usable and spent <= allowed
             extra = widening.extra(wide) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
 
-    def _recalibrated(self, deadline: float) -> Iterator[Proposal]:
-        """No forecast says how long one takes, and some take minutes."""
-        base = self._leader
-        for name in base.converted.job.target.scheme.calibrators:
-            if (left := round(deadline - time.monotonic())) > min(each.trial.seconds for each in self.judged):
-                workarounds = (*base.converted.job.workarounds, f"calibrator={name}")
-                converted = base.converted.with_settings(workarounds=workarounds)
-                yield Proposal(converted, (*base.changes, f"calibrator {name}"), left)
+    def _recalibrated(self, start: float) -> Iterator[Proposal]:
+        base, usual = self._leader, self.judged[0].trial.seconds
+        job = base.converted.job
+        for name, builds in job.target.scheme.calibrators.items():
+            left = None if job.request.timeout else round(start + _MOST_BUILDS * usual - time.monotonic())
+            if left is not None and left < builds * usual:
+                self.search.say(f"The calibrator {name} would take too long. With --timeout it is tried.")
+                continue
+            converted = base.converted.with_settings(workarounds=(*job.workarounds, f"calibrator={name}"))
+            yield Proposal(converted, (*base.changes, f"calibrator {name}"), left)
 
     def _forecast(self, converted: Converted) -> float:
         return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)

@@ -65,9 +65,9 @@ class Losses:
     def shares(self) -> Array:
         return np.asarray((self.by_layer / self.total).sum(axis=1) / max(len(self.total), 1))
 
-    def within(self, layers: Sequence[Layer]) -> Array:
-        """As `by_layer`, but for the rounding of each layer's result."""
-        return self.of([partial(self.replica.with_noise_of, layer, self._ends, result=False) for layer in layers])
+    def of_results(self, layers: Sequence[Layer]) -> Array:
+        """As `by_layer`, with only each layer's result rounded."""
+        return self.of([partial(self.replica.with_noise_of, layer, self._ends, inside=False) for layer in layers])
 
     def without(self, layers: Sequence[Layer]) -> Array:
         """With each in turn in 16 bits, its result included, and all others in int8."""

@@ -71,16 +71,16 @@ class Replica:
         return narrow | widest
 
     def with_noise_of(
-        self, layer: Layer, wanted: Collection[str], exact: Tensors, result: bool = True
+        self, layer: Layer, wanted: Collection[str], exact: Tensors, inside: bool = True
     ) -> dict[str, Array]:
-        """With only the noise that 16 bits would spare this layer; without `result`, that from within it.
+        """With only the noise that 16 bits would spare this layer; without `inside`, that of its result.
 
         Only the `wanted` tensors are sure to have it. Holding on to all others would take twice as long.
         """
         values = dict(exact)
         for step in layer.steps:
-            results = self._run(step, values, rounds_weights=self._widens_weights)
-            values |= self._on_grids(results) if result or step is not layer.steps[-1] else results
+            results = self._run(step, values, rounds_weights=inside and self._widens_weights)
+            values |= self._on_grids(results) if inside or step is layer.steps[-1] else results
         changed = set(layer.outputs)
         for step in (step for each in self.layers[self.layers.index(layer) + 1 :] for step in each.steps):
             if not changed.isdisjoint(step.inputs):

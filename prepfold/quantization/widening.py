@@ -27,7 +27,7 @@ class Widening:
         order = np.argsort(-losses.shares, kind="stable")[:_CONSIDERED]
         self._noise = {layers[at]: losses.by_layer[at] for at in order if layers[at].work}
         worst = list(self._noise)[:_LOOKED_INTO]
-        self._own = dict(zip(worst, losses.within(worst), strict=True))
+        self._of_result = dict(zip(worst, losses.of_results(worst), strict=True))
         self._makers = {name: layer for layer in layers for name in layer.outputs}
         self._bytes = {name: elements(graph, name, lanes) for name in self._makers}
         self._bytes |= {name: elements(graph, name) for name in graph.inputs}  # Pixels come packed.
@@ -88,6 +88,6 @@ class Widening:
         left = self._losses.total.copy()
         for layer in (each for each in self._noise if each in wide):
             noise, readers = self._noise[layer], self._readers(layer)
-            own = np.minimum(self._own.get(layer, 0), noise)
-            left -= own + (noise - own) * (sum(each in wide for each in readers) / len(readers) if readers else 1)
+            narrow = sum(each not in wide for each in readers) / max(len(readers), 1)
+            left -= noise - narrow * np.minimum(self._of_result.get(layer, noise), noise)
         return np.asarray(np.maximum(left, _FLOOR * self._losses.total))

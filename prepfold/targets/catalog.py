@@ -61,7 +61,6 @@ def _scheme(table: Mapping[str, Any], sources: Mapping[str, Source]) -> Scheme:
     read = {
         **{key: _ops(table[key]) for key in ("fused", "shares_scale") if key in table},
         "saturates": {_spelt(op): limit for op, limit in table.get("saturates", {}).items()},
-        "calibrators": tuple(table.get("calibrators", "").replace(",", " ").split()),
         "source": sources.get(table.get("source", "")),
     }
     return Scheme(**{**table, **read})

@@ -29,8 +29,8 @@ _SCHEMA: dict[str, Any] = {
     "cost": {"multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}},
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),
-        **dict.fromkeys(("fused", "shares_scale", "calibrators", "source"), str),
-        "saturates": {"*": _NUMBER},
+        **dict.fromkeys(("fused", "shares_scale", "source"), str),
+        **{key: {"*": _NUMBER} for key in ("saturates", "calibrators")},
         "wide": {"all", "tensors", "none"},
     },
     "unlisted": _VERDICT,

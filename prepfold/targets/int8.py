@@ -27,8 +27,8 @@ class Scheme:
     """Behind the last layers with weights, tensors have 16 bits or more."""
     wide: str = "none"
     """What a layer in 16 bits widens: `all`, only its `tensors`, or `none` if the chip has no such layers."""
-    calibrators: tuple[str, ...] = ()
-    """The converter's other ways to find ranges, in the order in which they are worth trying."""
+    calibrators: Mapping[str, float] = field(default_factory=dict)
+    """The converter's other ways to find ranges, in the order to try them, each with its time in plain builds."""
     source: Source | None = None
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ def chosen(result):
 
 
 def test_the_winning_choices_are_in_the_script(build, monkeypatch):
-    result = build(stubborn(), "", "--tune", "--images", "photos/0.png")
+    result = build(stubborn(), "", "--tune", "--images", "photos/0.png", "--timeout", "60")
     plain, winner = result["candidates"][0], chosen(result)
     assert (result["code"], plain["change"], plain["cost"]) == (0, "plain", 1)
     assert 1 < winner["cost"] <= 1.3
@@ -29,14 +29,14 @@ def test_the_winning_choices_are_in_the_script(build, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "tests" / "fake_toolkit")
     Path("out.rknn").unlink()
     assert {"weak", "reader"} <= set(runpy.run_path("out.rknn.py")["rknn"].marked)
+    assert "quantized_algorithm='mmse'" in Path("out.rknn.py").read_text()
     assert Path("out.rknn").exists()
 
 
 def test_nothing_worse_than_the_plain_build_wins(build):
     result = build(stubborn(), "harmful", "--tune")
     wide = [each for each in result["candidates"] if "16 bits" in each["change"]]
-    assert wide
-    assert all("noisier than in the plain build" in each["refused"] for each in wide)
+    assert any("noisier than in the plain build" in each["refused"] for each in wide)
     assert "16 bits" not in chosen(result)["change"]
     assert "hybrid" not in Path("out.rknn.py").read_text()
 

@@ -69,11 +69,13 @@ def test_the_forecast_is_that_of_the_definition(symmetric, per_channel):
     ],
 )
 def test_the_weak_layer_is_named_with_its_cause(model, cause):
-    worst, *others = prepfold.accuracy(model(), **UNIT).layers
+    result = prepfold.accuracy(model(), **UNIT)
+    worst, *others = result.layers
     assert (worst.name, worst.causes[0].id) == ("weak", cause)
     last = max(others, key=lambda each: each.position)
     # The last layer's error has accumulated, and is none of its doing.
-    assert (last.snr_db < 20, last.gain_db < 0.5) == (True, True)
+    assert last.snr_db == pytest.approx(result.outputs[0].snr_db, abs=0.01)
+    assert last.gain_db < 0.5 < worst.gain_db
 
 
 def test_a_gain_is_what_the_cured_model_has():
