@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from prepfold.assessment.overhead import overhead_warnings
 from prepfold.assessment.summary import assess
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Graph
@@ -120,6 +121,7 @@ class Converted:
                 *notes,
                 *doubts_about_file(request, self.original.inputs),
                 *(warning for outcome in outcomes.values() for warning in outcome.warnings),
+                *overhead_warnings(outcomes, job),
             ),
             settings=settings,
             vendor_rounding=self.rounding,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from prepfold.assessment.compiler import ask_compiler, check_compiler
 from prepfold.assessment.outlook import with_outlook
+from prepfold.assessment.overhead import overhead_warnings
 from prepfold.assessment.settings_file import check_file
 from prepfold.assessment.summary import assess
 from prepfold.errors import InputError
@@ -59,7 +60,8 @@ def audit(
         assessment, marked = assess(
             job.request, before, after, found, ask_compiler(prepared, job.target, request), prepared
         )
-        return replace(assessment, cut_would_help=cut.would_help), marked, cut.warnings
+        warnings = (*cut.warnings, *overhead_warnings(outcomes, job))
+        return replace(assessment, cut_would_help=cut.would_help), marked, warnings
 
     with blaming_if_broken(graph):
         targets, findings, warnings = zip(*map(audited, jobs), strict=True)

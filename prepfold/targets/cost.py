@@ -29,6 +29,22 @@ def node_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
     return Cost(traffic_bytes=moved * element_bytes, multiply_adds=_multiply_adds(graph, node, lanes))
 
 
+def can_be_packed(graph: Graph, name: str) -> bool:
+    shape = graph.shape(name) or ()
+    return name in graph.inputs and len(shape) == 4 and shape[1] in (1, 3, 4)
+
+
+def packed_conv_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
+    cost, padding = node_cost(graph, node, lanes, element_bytes), elements(graph, node.inputs[0], lanes)
+    padding -= elements(graph, node.inputs[0])
+    return Cost(traffic_bytes=cost.traffic_bytes - padding * element_bytes, multiply_adds=cost.multiply_adds)
+
+
+def unpacking_cost(graph: Graph, name: str, lanes: int, element_bytes: int) -> Cost:
+    moved = elements(graph, name) + elements(graph, name, lanes)
+    return Cost(traffic_bytes=moved * element_bytes, multiply_adds=elements(graph, name) * lanes)
+
+
 def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:
     outputs = elements(graph, node.output)
     match node.op:

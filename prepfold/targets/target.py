@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.results import Cost
 from prepfold.targets.condition import Condition, filled_in
-from prepfold.targets.cost import node_cost
+from prepfold.targets.cost import can_be_packed, node_cost, packed_conv_cost, unpacking_cost
 from prepfold.targets.files import ELEMENT_BYTES, Chip
 from prepfold.targets.int8 import Scheme
 from prepfold.targets.traits import Traits
@@ -46,6 +47,8 @@ class CostModel:
     multiply_adds_per_byte: float = 64.0
     factors: Mapping[str, float] = field(default_factory=dict)
     """Ops that cost more than their traffic suggests."""
+    packed_input: bool = False
+    """A picture enters without padded channels. A dense Conv reads it so; for any other op it is copied first."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Target(Chip):
     on_cpu: Verdict | None = None
     """What a layer on the CPU means for the user, if more than delay."""
     cost: CostModel = CostModel()
+    frame_hardware: str = ""
+    """A sentence on what the chip has beside its accelerator to scale and convert frames."""
     scheme: Scheme = field(default_factory=Scheme)
     log_rules: tuple[LogRule, ...] = ()
     observed: Mapping[tuple[str, str], Verdict | None] = field(default_factory=dict)
@@ -125,10 +130,25 @@ class Target(Chip):
     def price_draft(self, draft: Builder) -> Price:
         return self.price(draft.graph, draft.working_nodes)
 
+    def effort(self, graph: Graph, nodes: Iterable[Node]) -> float:
+        """The score without penalties, and with what it takes to read the model's inputs."""
+        total, copied, size = 0.0, set(), ELEMENT_BYTES[self.precision]
+        for node in nodes:
+            packed = {name for name in node.inputs if self.cost.packed_input and can_be_packed(graph, name)}
+            if packed and node.op == "Conv" and node.attrs.get("group", 1) == 1:
+                total += self._score(node.op, packed_conv_cost(graph, node, self.lanes, size))
+            else:
+                total += self._score(node.op, node_cost(graph, node, self.lanes, size))
+                copied |= packed
+        return total + sum(self._score("Conv", unpacking_cost(graph, name, self.lanes, size)) for name in copied)
+
+    def _score(self, op: str, cost: Cost) -> float:
+        score = cost.traffic_bytes + cost.multiply_adds / self.cost.multiply_adds_per_byte + _PER_NODE
+        return score * self.cost.factors.get(op, 1.0)
+
     def _node_price(self, graph: Graph, node: Node) -> Price:
         cost = node_cost(graph, node, self.lanes, ELEMENT_BYTES[self.precision])
-        score = cost.traffic_bytes + cost.multiply_adds / self.cost.multiply_adds_per_byte + _PER_NODE
-        score *= self.cost.factors.get(node.op, 1.0)
+        score = self._score(node.op, cost)
         verdict = self.judge(graph, node)
         return Price(cost, score * verdict.penalty, (verdict,)) if verdict else Price(cost, score)
 

@@ -1,0 +1,36 @@
+"""What the preprocessing that became nodes adds to a model's cost."""
+
+from collections.abc import Mapping
+
+from prepfold.passes.base import Outcome
+from prepfold.passes.job import Job
+from prepfold.passes.manager import final
+
+_WORTH_A_WARNING = 0.25
+
+
+def overhead(outcomes: Mapping[str, Outcome], job: Job) -> float:
+    """As a share of the rest. It is taken from the final graph, where later passes may have lowered a Resize."""
+    names = list(outcomes)
+    before, after = (outcomes[names[names.index("preprocess") + step]].graph for step in (-1, 0))
+    own = {origin for node in before.nodes for origin in node.origins}
+    inserted = {origin for node in after.nodes for origin in node.origins} - own
+    graph = final(outcomes)
+    added = [node for node in graph.nodes if inserted.issuperset(node.origins)]
+    rest = job.target.effort(graph, (node for node in graph.nodes if not inserted.issuperset(node.origins)))
+    return job.target.effort(graph, added) / rest if rest else 0.0
+
+
+def overhead_warnings(outcomes: Mapping[str, Outcome], job: Job) -> tuple[str, ...]:
+    if not job.in_graph or (share := overhead(outcomes, job)) <= _WORTH_A_WARNING:
+        return ()
+    where = f" on {job.target.name}" if job.request.target else ""
+    fits, decodes = (any(getattr(d, step) for d in job.in_graph.values()) for step in ("geometry", "yuv"))
+    sentences = (
+        f"Preprocessing in the graph adds about {share:.0%} to the model's cost{where}.",
+        "That is an estimate from memory traffic and arithmetic, not a time.",
+        job.target.frame_hardware if fits or decodes else "",
+        "Without --source-size, the fit is left to the application." if fits else "",
+        "If the application converts the colours, say so with --source-format rgb or bgr." if decodes else "",
+    )
+    return (" ".join(filter(None, sentences)),)
