@@ -32,6 +32,12 @@ class Cells:
         return len(self.weights)
 
 
+def geometry_of(d: Description) -> Geometry:
+    """A frame of the model's size has cells too."""
+    assert d.frame_size
+    return d.geometry or Geometry(d.frame_size, d.frame_size, (0, 0), d.frame_size)
+
+
 def cells_along(d: Description, geometry: Geometry, side: int) -> Iterator[Cells]:
     """For the width (`side` 0) or the height."""
     unit, length = _chroma_period(d)[side], geometry.source[side]
