@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from prepfold.options.choices import FITS, PRESETS, SOURCE_DTYPES, SOURCE_FORMATS, YUV_STANDARDS
+from prepfold.options.choices import FILTERS, FITS, PRESETS, SOURCE_DTYPES, SOURCE_FORMATS, YUV_STANDARDS
 from prepfold.report.saving import check_report_path
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,7 +46,11 @@ description = _group(
     _flag("--yuv", "STANDARD", f"Required with a YUV source: {', '.join(YUV_STANDARDS)}."),
     _flag("--source-planes", "1|2", "NV12 or NV21 as one tensor, or as Y and UV. [1]"),
     _flag("--source-size", "WxH", "The frames' size, if it is not the model's."),
-    _flag("--fit", "HOW", f"How such frames fit: {', '.join(FITS)}."),
+    _flag("--fit", "HOW", f"How pictures fit: {', '.join(FITS)}. Without --source-size, the application does it."),
+    _flag("--resize", "N|WxH", "Resize the shorter side to N, or the whole to WxH; then crop to the model's size."),
+    _flag("--filter", "NAME", f"Of the resize: {', '.join(FILTERS)}. [bilinear]"),
+    click.option("--antialias/--no-antialias", default=None, help="Resize as Pillow does, and not as OpenCV. [no]"),
+    _flag("--centering", "down|even", "Where a crop starts if the excess is odd: torchvision's is even. [down]"),
     _flag("--anchor", "center|top-left|X,Y", "Where the frame's corner goes. [center]"),
     _flag("--pad-value", "V", "The pixel value around a letterboxed frame. [114]"),
     _flag("--input", "NAME", "Which input these flags describe. Repeatable.", multiple=True),
@@ -101,7 +105,8 @@ json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obje
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """Without the flags that were left out, which must not override a recipe."""
-    return {key: value for key, value in flags.items() if value is not False and value not in (None, ())}
+    said = {key: value for key, value in flags.items() if value not in (None, ())}
+    return {key: value for key, value in said.items() if value is not False or key == "antialias"}
 
 
 def as_words(flags: dict[str, Any]) -> list[str]:
@@ -110,5 +115,5 @@ def as_words(flags: dict[str, Any]) -> list[str]:
     for key, value in given(flags).items():
         name = "--pass" if key == "passes" else f"--{key.removesuffix('_file').replace('_', '-')}"
         for each in value if isinstance(value, tuple) else [value]:
-            words += [name] if each is True else [name, str(each)]
+            words += [name.replace("--", "--" if each else "--no-")] if isinstance(each, bool) else [name, str(each)]
     return words

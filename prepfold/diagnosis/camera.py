@@ -73,7 +73,7 @@ class Camera:
     def fitted(self, picture: Picture, fit: str | None = None) -> Picture:
         """Kept, since fitting a picture takes as long as running a small model."""
         if (key := (id(picture), fit)) not in self._fitted:
-            fitting = replace(self.fitting, fit=fit, anchor=None) if fit else self.fitting
+            fitting = replace(self.fitting, fit=fit, anchor=None, resize=None) if fit else self.fitting
             self._fitted[key] = fitted_picture(picture, self.description, fitting)
         return self._fitted[key]
 

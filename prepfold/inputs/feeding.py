@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from prepfold.inputs.describing import check_names, the_one
 from prepfold.inputs.of_model import describe_model, pinned_shapes
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
 from prepfold.io.reading import read_array, read_bytes
-from prepfold.options.request import Request
+from prepfold.options.choices import FITTING
+from prepfold.options.request import Request, override
 from prepfold.preprocess.description import Description, chroma_input
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
@@ -24,8 +26,6 @@ from prepfold.preprocess.resolve import LETTERBOX_GRAY, image_layouts
 from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.base import Interval, NativeBuffer
 from prepfold.vendors.registry import VENDORS, vendor_of
-
-_HOST_KEYS = ("fit", "anchor", "pad_value")
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Fee
     """An image that nothing describes is taken to be fed plain pixels."""
     record, shapes = Record.of(graph.metadata), pinned_shapes(graph, request)
     on_host = {
-        name: {key: said[key] for key in _HOST_KEYS if key in said}
+        name: {key: said[key] for key in FITTING if key in said}
         for name, said in request.descriptions.items()
         if "source_size" not in said
     }
@@ -143,11 +143,16 @@ def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Fee
         elif d is None and image_layouts(shape):
             plain = replace(request, descriptions={name: {"divisor": 1.0}}, from_file=None)
             d = stage = describe_model(graph, plain, shapes, vendor, chip)[name]
-        fitting = replace(
-            Description(fit="stretch", pad_value=(LETTERBOX_GRAY,)), **on_host.get(name, on_host.get("", {}))
-        )
+        fitting = _fitting(d, on_host.get(name, on_host.get("", {})))
         found[name] = Feeding(name, shape, str(graph.dtype(name)), d, stage, fitting, name in record.hardware)
     return {name: each for name, each in found.items() if not _is_chroma(name, record)}
+
+
+def _fitting(d: Description | None, flags: Mapping[str, Any]) -> Description:
+    """Flags, over what the description leaves to the application."""
+    own = {key: getattr(d, key) for key in FITTING} if d and d.is_fitted_by_application else {}
+    said = override(own, flags)
+    return Description(**{"fit": "crop" if said.get("resize") else "stretch", "pad_value": (LETTERBOX_GRAY,), **said})
 
 
 def _is_chroma(name: str, record: Record) -> bool:

@@ -27,6 +27,10 @@ class Preprocessing(TypedDict, total=False):
     yuv: str
     source_size: str | tuple[int, int]
     fit: str
+    resize: str | int | tuple[int, int]
+    centering: str
+    filter: str
+    antialias: bool
     anchor: str | tuple[int, int]
     pad_value: Numbers
 

@@ -9,7 +9,16 @@ from typing import Any
 from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.io.reading import PathLike, read_toml
 from prepfold.options import values
-from prepfold.options.choices import FITS, LAYOUTS, MODEL_COLORS, PRESETS, SOURCE_DTYPES, SOURCE_FORMATS, YUV_STANDARDS
+from prepfold.options.choices import (
+    FILTERS,
+    FITS,
+    LAYOUTS,
+    MODEL_COLORS,
+    PRESETS,
+    SOURCE_DTYPES,
+    SOURCE_FORMATS,
+    YUV_STANDARDS,
+)
 
 RECIPE_FORMAT = 1
 
@@ -28,6 +37,10 @@ PER_INPUT: dict[str, values.Parser] = {
     "yuv": values.choice(YUV_STANDARDS),
     "source_size": values.size,
     "fit": values.choice(FITS),
+    "resize": values.resizing,
+    "centering": values.choice(("down", "even")),
+    "filter": values.choice(FILTERS),
+    "antialias": values.switch,
     "anchor": values.anchor,
     "pad_value": values.numbers,
 }
@@ -183,5 +196,6 @@ def _spelt(key: str) -> str:
 
 
 def override(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    replaced = ("divisor", "mean", "std") if "preset" in over else ()
+    replaced = ["divisor", "mean", "std"] * ("preset" in over)
+    replaced += ["resize"] * (over.get("fit", "crop") != "crop") + ["fit"] * ("resize" in over)
     return {**{key: value for key, value in under.items() if key not in replaced}, **over}

@@ -77,6 +77,13 @@ def size(flag: str, value: Any) -> tuple[int, int]:
     return found[0], found[1]
 
 
+def resizing(flag: str, value: Any) -> int | tuple[int, int]:
+    found = lengths(flag, value)
+    if len(found) > 2 or max(found) > _LONGEST_SIDE:
+        raise InputError(f"{flag} takes the shorter side or WIDTHxHEIGHT, at most {_LONGEST_SIDE}, such as 256.")
+    return found[0] if len(found) == 1 else (found[0], found[1])
+
+
 def anchor(flag: str, value: Any) -> tuple[int, int] | None:
     named = {"center": None, "centre": None, "top-left": (0, 0)}
     if isinstance(value, str) and not re.search(r"\d", value):

@@ -1,9 +1,9 @@
 """How a model was trained and what its application will feed: one complete record for each image input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from prepfold.options.choices import CHANNELS
+from prepfold.options.choices import CHANNELS, FITTING
 
 Pair = tuple[int, int]
 """Width and height, or x and y."""
@@ -17,6 +17,19 @@ class Geometry:
     scaled: Pair
     offset: Pair
     model: Pair
+    filter: str = "bilinear"
+    antialias: bool = False
+    """With it the filters are Pillow's, and without it OpenCV's."""
+
+    @property
+    def is_plain(self) -> bool:
+        """An ordinary Resize does it."""
+        return (self.filter, self.antialias) == ("bilinear", False) or self.scaled == self.source
+
+    @property
+    def clips(self) -> bool:
+        """A bicubic overshoots, and both libraries hold the result in bytes. Pillow also does so between the axes."""
+        return self.filter == "bicubic" and self.scaled != self.source
 
     @property
     def margins(self) -> tuple[int, int, int, int]:
@@ -61,10 +74,17 @@ class Description:
     source_size: Pair | None = None
     """Only if it differs from the model's."""
     fit: str | None = None
+    """Without a `source_size`, the application does this, and feeds frames of the model's size."""
     anchor: Pair | None = None
     """Where the frame's corner goes; None centres it."""
     pad_value: tuple[float, ...] = (0.0,)
     """As pixels, in the model's channel order."""
+    resize: int | Pair | None = None
+    """Before a crop: the length of the shorter side, or the size."""
+    centering: str = "down"
+    """How half of an odd excess is rounded: `down`, or to `even`."""
+    filter: str = "bilinear"
+    antialias: bool = False
 
     @property
     def normalizes(self) -> bool:
@@ -80,14 +100,50 @@ class Description:
 
     @property
     def geometry(self) -> Geometry | None:
-        if self.source_size is None or self.model_size is None:
-            return None
-        (width, height), model = self.source_size, self.model_size
+        return self.geometry_for(self.source_size) if self.source_size and self.model_size else None
+
+    @property
+    def is_fitted_by_application(self) -> bool:
+        return bool(self.fit and not self.source_size)
+
+    @property
+    def fitting(self) -> str:
+        """In words."""
+        if self.resize is None:
+            return self.fit or ""
+        size = f"the shorter side to {self.resize}" if isinstance(self.resize, int) else "to {}x{}".format(*self.resize)
+        return f"resize {size} and crop"
+
+    @property
+    def filtering(self) -> str:
+        if self.fit == "crop" and not self.resize:
+            return "no resizing"
+        if self.antialias:
+            return f"{self.filter} as Pillow's {self.filter.replace('area', 'box').upper()}"
+        return f"{self.filter} as OpenCV's INTER_{self.filter.removeprefix('bi').upper()}"
+
+    def without_geometry(self) -> "Description":
+        how = {key: getattr(Description, key) for key in FITTING if key != "pad_value"}
+        return replace(self, source_size=None, **how)
+
+    def geometry_for(self, size: Pair) -> Geometry:
+        assert self.model_size
+        scaled = self._scaled(size, self.model_size)
+        x, y = (
+            round((room - length) / 2) if self.centering == "even" and length > room else int((room - length) / 2)
+            for room, length in zip(self.model_size, scaled, strict=True)
+        )
+        return Geometry(size, scaled, self.anchor or (x, y), self.model_size, self.filter, self.antialias)
+
+    def _scaled(self, size: Pair, model: Pair) -> Pair:
+        width, height = size
+        if isinstance(self.resize, int):
+            return self.resize * width // min(size), self.resize * height // min(size)
+        if self.resize or self.fit == "stretch":
+            return self.resize or model
         ratios = model[0] / width, model[1] / height
         ratio = {"letterbox": min(ratios), "cover": max(ratios)}.get(self.fit or "", 1)
-        scaled = model if self.fit == "stretch" else (max(round(width * ratio), 1), max(round(height * ratio), 1))
-        centred = int((model[0] - scaled[0]) / 2), int((model[1] - scaled[1]) / 2)
-        return Geometry(self.source_size, scaled, self.anchor or centred, model)
+        return max(round(width * ratio), 1), max(round(height * ratio), 1)
 
     def frame_shape(self, model_shape: Sequence[int | str]) -> tuple[int | str, ...]:
         """With two planes, the shape of both together."""
@@ -116,7 +172,7 @@ class Description:
             standard = f" ({self.yuv})" if self.yuv else ""
             found["colour"] = f"{self.source_format.upper()}{standard} to {self.model_color.upper()}"
         if geometry := self.geometry:
-            found["geometry"] = "{} {}x{} to {}x{}".format(self.fit, *geometry.source, *geometry.model)
+            found["geometry"] = "{} {}x{} to {}x{}".format(self.fitting, *geometry.source, *geometry.model)
         if self.normalizes:
             found["normalization"] = self.formula
         return found

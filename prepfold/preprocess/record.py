@@ -3,13 +3,16 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from typing import Any
 
 from prepfold.errors import InputError
 from prepfold.preprocess.description import Description
 
 METADATA_KEY = "prepfold.preprocessing"
-FORMAT = 1
+FORMAT = 2
+_SINCE_FORMAT_2 = ("resize", "centering", "filter", "antialias")
+"""That format also allows a fit without a source size."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,14 @@ class Record:
     precision: str | None = None
 
     def to_text(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)})
+        """In the oldest format that can hold it, which more releases read."""
+        stored, every = asdict(self), [*self.inputs.values(), *self.hardware.values()]
+        is_new = (getattr(d, key) != getattr(Description, key) for d in every for key in _SINCE_FORMAT_2)
+        if any(is_new) or any(d.is_fitted_by_application for d in every):
+            return json.dumps({"format": FORMAT, **stored})
+        for fields, key in product((*stored["inputs"].values(), *stored["hardware"].values()), _SINCE_FORMAT_2):
+            del fields[key]
+        return json.dumps({"format": 1, **stored})
 
     @staticmethod
     def of(metadata: Mapping[str, str]) -> "Record":

@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from prepfold.preprocess.description import Description, Geometry, chroma_input
+from prepfold.preprocess.filters import taps
 
 Array = npt.NDArray[Any]
 
@@ -66,7 +67,7 @@ def fitted_picture(rgba: Array, description: Description, fitting: Description) 
     """One picture `[H, W, 4]` at the frame's size, fitted as `fitting` says."""
     size = rgba.shape[1], rgba.shape[0]
     geometry = replace(fitting, model_size=description.frame_size, source_size=size).geometry
-    if geometry is None or size == geometry.model:
+    if geometry is None or (size == geometry.model and not fitting.resize):
         return rgba
     padding = (np.ones(3) * fitting.pad_value)[:: -1 if description.model_color == "bgr" else 1]
     return np.asarray(np.rint(fitted(rgba[None].astype(np.float32), geometry, (*padding, 255))[0]), np.uint8)
@@ -99,8 +100,19 @@ def _kept_part(pixels: Array, geometry: Geometry) -> Array:
     return pixels
 
 
+def _filtered(pixels: Array, geometry: Geometry) -> Array:
+    """Along the rows first, as Pillow does."""
+    for side, axis in ((0, 2), (1, 1)):
+        index, weights = taps(geometry, side)
+        shape = [-1 if each == axis else 1 for each in range(4)]
+        terms = zip(index.T, weights.T.astype(np.float32), strict=True)
+        pixels = np.asarray(sum(pixels.take(at, axis) * weight.reshape(shape) for at, weight in terms))
+        pixels = pixels.clip(0, 255) if geometry.clips and (geometry.antialias or side) else pixels
+    return pixels
+
+
 def fitted(pixels: Array, geometry: Geometry, pad_value: tuple[float, ...]) -> Array:
-    window = _kept_part(pixels, geometry)
+    window = (_kept_part if geometry.is_plain else _filtered)(pixels, geometry)
     (x, y), (width, height) = geometry.offset, geometry.model
     canvas = np.empty((len(pixels), height, width, pixels.shape[3]), np.float32)
     canvas[:] = pad_value

@@ -9,6 +9,7 @@ from prepfold.options.choices import CHANNELS, PRESETS, YUV_FORMATS, YUV_STANDAR
 from prepfold.preprocess.description import Description
 
 LETTERBOX_GRAY = 114.0
+_FILTERING = ("filter", "antialias")
 
 
 def image_layouts(shape: Sequence[int | str] | None) -> list[str]:
@@ -92,24 +93,28 @@ def _per_channel(key: str, values: tuple[float, ...], name: str, channels: int) 
 
 
 def _with_geometry(d: Description, given: Mapping[str, Any], name: str) -> Description:
+    if "resize" in given and (given := {"fit": "crop", **given})["fit"] != "crop":
+        raise InputError(f"--resize is followed by a crop, so it does not go with --fit {given['fit']}. Drop one.")
     size = given.get("source_size")
-    if size is None and "fit" in given:
-        raise InputError(f"--fit {given['fit']} needs the size of the frames. Add --source-size WxH.")
-    if size is None or size == d.model_size:
+    if "fit" not in given and size is None and (idle := next((key for key in _FILTERING if key in given), None)):
+        raise InputError(f"--{idle} says how pictures are resized, and nothing resizes them. Add --fit or --resize.")
+    if (size is None and "fit" not in given) or (size and size == d.model_size and "resize" not in given):
         return d
     if d.model_size is None and "fit" in given:
         raise InputError(f"--fit needs the size of input {name!r}, which is dynamic. Pin it with --input-shape.")
     if d.model_size is None:
         return replace(d, model_size=size)
-    if "fit" not in given:
+    if size and "fit" not in given:
         raise InputError(
             "Frames are {}x{} but input {!r} is {}x{}. ".format(*size, name, *d.model_size)
-            + "Say how they fit with --fit stretch, letterbox, crop or cover."
+            + "Say how they fit with --fit stretch, letterbox, crop or cover, or with --resize."
         )
     padding = _per_channel("pad-value", given.get("pad_value", (LETTERBOX_GRAY,)), name, len(d.mean))
-    d = replace(d, source_size=size, fit=given["fit"], pad_value=padding)
+    how = {key: given[key] for key in ("fit", "resize", "centering", *_FILTERING) if key in given}
+    d = replace(d, source_size=size, pad_value=padding, **how)
     anchored = replace(d, anchor=given.get("anchor") if d.fit != "stretch" else None)
-    assert anchored.geometry
+    if not anchored.geometry:
+        return anchored
     if any(
         not -a < offset < b
         for offset, a, b in zip(

@@ -24,7 +24,7 @@ def stage_splits(d: Description) -> Iterator[StageSplit]:
     for color, fits, layout in product(colors, (True, False), layouts):
         if (color == d.model_color or not fits) and (split := _split(d, color, layout, normalizes=True, fits=fits)):
             yield split
-    if d.yuv:
+    if d.yuv or (d.geometry and d.geometry.clips):
         yield from filter(None, (_split(d, d.model_color, layout, normalizes=False, fits=False) for layout in layouts))
     yield from bare_splits(d)
 
@@ -38,7 +38,7 @@ def bare_splits(d: Description) -> Iterator[StageSplit]:
         dims = dict(zip(d.source_layout, map(int, d.frame_shape((1, 1, 1, 1))), strict=True))
         color = "gray" if dims["c"] == 1 else "rgb"
         plain = _plain(replace(d, model_color=color, source_format=color, yuv=None, model_layout="nchw"))
-        hardware = replace(plain, model_size=(dims["w"], dims["h"]), source_size=None, fit=None, anchor=None)
+        hardware = replace(plain.without_geometry(), model_size=(dims["w"], dims["h"]))
         yield StageSplit(hardware, replace(d, source_layout="nchw", source_dtype=d.model_dtype, source_quant=None))
 
 
@@ -46,6 +46,8 @@ def _split(d: Description, color: str, layout: str, normalizes: bool, fits: bool
     graph = replace(d, source_format=color, source_layout=layout, source_dtype=d.model_dtype, source_quant=None)
     graph = replace(graph, yuv=None, source_planes=1)
     hardware = _plain(replace(d, model_color=color, model_layout=layout))
+    if normalizes and not fits and d.geometry and d.geometry.clips:
+        return None  # The clip is of pixels.
     if normalizes:
         # Normalizing first is the same if channels that get mixed, or come from one source, are treated alike.
         uses = color_map(color, d.model_color).matrix != 0
@@ -57,8 +59,8 @@ def _split(d: Description, color: str, layout: str, normalizes: bool, fits: bool
         padding = (np.array(d.pad_value) / d.divisor - d.mean) / d.std
         graph = replace(_plain(graph), pad_value=tuple(padding.tolist()))
     if fits:
-        return StageSplit(hardware, replace(graph, source_size=None, fit=None, anchor=None))
-    return StageSplit(replace(hardware, model_size=d.frame_size, source_size=None, fit=None, anchor=None), graph)
+        return StageSplit(hardware if d.geometry else hardware.without_geometry(), graph.without_geometry())
+    return StageSplit(replace(hardware.without_geometry(), model_size=d.frame_size), graph)
 
 
 def _plain(d: Description) -> Description:

@@ -71,7 +71,7 @@ def simulate_tnn(frame: Array, d: Description, chip: Chip) -> Array:
 
 def ncnn(d: Description) -> Snippet:
     _require_plain_pixels(d, "ncnn")
-    require(d.fit in (None, "stretch"), "from_pixels only stretches")
+    require(not d.geometry or (d.fit == "stretch" and d.geometry.is_plain), "from_pixels only stretches, bilinearly")
     mean, norm = per_channel(d)
     pixel_type = "PIXEL_" + "2".join(dict.fromkeys((d.source_format, d.model_color))).upper()
     call, size = ("from_pixels_resize", ", {}, {}".format(*d.geometry.model)) if d.geometry else ("from_pixels", "")
@@ -119,7 +119,9 @@ def opencv(d: Description) -> Snippet:
     if geometry := d.geometry:
         (x, y), (width, height) = geometry.offset, geometry.model
         left, top, right, bottom = (max(margin, 0) for margin in geometry.margins)
-        lines += [f"image = cv2.resize(image, {geometry.scaled})"] * (geometry.scaled != geometry.source)
+        require(geometry.is_plain or not geometry.antialias, "cv2.resize does not antialias as Pillow does")
+        how = "" if geometry.is_plain else f", interpolation=cv2.INTER_{d.filter.removeprefix('bi').upper()}"
+        lines += [f"image = cv2.resize(image, {geometry.scaled}{how})"] * (geometry.scaled != geometry.source)
         lines += [f"image = image[{max(-y, 0)}:{height - y}, {max(-x, 0)}:{width - x}]"] * (min(geometry.margins) < 0)
         border = (
             f"image = cv2.copyMakeBorder(image, {top}, {bottom}, {left}, {right}, cv2.BORDER_CONSTANT, "

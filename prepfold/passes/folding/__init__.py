@@ -19,7 +19,8 @@ def move_preprocessing(graph: Graph, job: Job) -> Outcome:
     for name in graph.inputs:
         if description := job.record.inputs.get(name):
             warnings = _warnings(graph, name, description)
-            outcomes += [Outcome(graph, warnings=warnings), _left_to_hardware(graph, name, job)]
+            outcomes += [Outcome(graph, warnings=warnings, placements=_left_to_application(name, description))]
+            outcomes += [_left_to_hardware(graph, name, job)]
             outcomes.append(rebuild_stem(graph, name, job.in_graph[name], job))
         elif _only_tidies(graph, name, job):
             as_it_is = describe({}, name, graph.shape(name), str(graph.dtype(name)))
@@ -36,6 +37,14 @@ def move_preprocessing(graph: Graph, job: Job) -> Outcome:
         warnings=tuple(warning for outcome in outcomes for warning in outcome.warnings),
         placements=tuple(placement for outcome in outcomes for placement in outcome.placements),
     )
+
+
+def _left_to_application(name: str, d: Description) -> tuple[Placement, ...]:
+    if not (d.is_fitted_by_application and d.model_size):
+        return ()
+    what = "{} to {}x{}".format(d.fitting, *d.model_size)
+    detail = f"{d.filtering}; with --source-size the model would do it"
+    return (Placement(input=name, step="geometry", what=what, where="application", detail=detail),)
 
 
 def _left_to_hardware(graph: Graph, name: str, job: Job) -> Outcome:

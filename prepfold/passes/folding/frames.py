@@ -10,6 +10,7 @@ from prepfold.graph.ir import tensor_type
 from prepfold.passes.folding.pending import IN_ORDER, Pending, StemBuilder
 from prepfold.preprocess.affine import Affine, Floats, normalization, source_map
 from prepfold.preprocess.description import Description, Geometry, chroma_input
+from prepfold.preprocess.filters import taps
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.lowerings.rename import REPEAT, resize
 from prepfold.resize.planner import Planner
@@ -90,6 +91,22 @@ def _sliver(b: StemBuilder, x: str, geometry: Geometry, target: Target) -> str:
     return Planner(b.base, LOWERINGS, target.price).resample(b, b.slice(x, windows), changed)[0]
 
 
+def _filtered(b: StemBuilder, p: Pending, geometry: Geometry, target: Target) -> Pending:
+    """By a filter that no Resize has on these chips: an axis at a time, as its matrix."""
+    picks = p.affine.sources() is not None and not p.affine.offset.any() and (p.affine.matrix.sum(axis=1) == 1).all()
+    if geometry.clips and not picks:
+        p = replace(p, raw=b.explicit(p), affine=Affine.scaling(p.affine.outputs))
+    x = p.raw
+    for side, position in enumerate((3, 2)):
+        index, weights = taps(geometry, side)
+        window = range(index.min(), index.max() + 1)
+        x = b.slice(x, {position: window}) if len(window) < geometry.source[side] else x
+        axis = Axis.from_taps(len(window), index - window.start, weights, geometry.source[side] / geometry.scaled[side])
+        x = x if axis.is_identity else Planner(b.base, LOWERINGS, target.price).resample(b, x, {position: axis})[0]
+        x = b.op("Clip", x, min=0.0, max=255.0) if geometry.clips and (geometry.antialias or side) else x
+    return replace(p, raw=x, order=IN_ORDER)
+
+
 def _kept_part(b: StemBuilder, x: str, geometry: Geometry, target: Target) -> str:
     if geometry.is_sliver:
         return _sliver(b, x, geometry, target)
@@ -102,7 +119,10 @@ def _kept_part(b: StemBuilder, x: str, geometry: Geometry, target: Target) -> st
 def _fitted(b: StemBuilder, p: Pending, geometry: Geometry, pad_pixel: Floats, target: Target) -> Pending:
     """Resizing commutes with the affine map, so the map stays pending."""
     left, top, right, bottom = geometry.margins
-    p = replace(p, raw=_kept_part(b, p.raw, geometry, target), order=IN_ORDER)
+    if geometry.is_plain:
+        p = replace(p, raw=_kept_part(b, p.raw, geometry, target), order=IN_ORDER)
+    else:
+        p = _filtered(b, p, geometry, target)
     if max(geometry.margins) <= 0:
         return p
     pads = [max(amount, 0) for amount in (0, 0, top, left, 0, 0, bottom, right)]

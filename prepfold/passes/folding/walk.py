@@ -177,10 +177,7 @@ class _Walk:
             if op := {"type": "Cast", "layout": "Transpose"}.get(step):
                 where, detail = ("nodes", op) if op in added else ("nowhere", "the model's stem takes it as it is")
             elif step == "geometry":
-                where, detail = (
-                    "nodes",
-                    "bilinear as OpenCV's INTER_LINEAR" if self.description.fit != "crop" else "no resizing",
-                )
+                where, detail = "nodes", self.description.filtering
             elif step in ("colour", "dequantization") and self.description.yuv and not self.drops_clip:
                 where, detail = "nodes", "the clip to 0..255 keeps it from the weights; --allow-approximate drops that"
             elif step != "colour" and where == "weights":
