@@ -1,4 +1,4 @@
-"""`python -m benchmarks.camera MODEL --python RKNN_PYTHON`: what a camera's frames cost in the graph, by the compiler."""
+"""`python -m benchmarks.camera MODEL --python RKNN_PYTHON`: the compiler's cost for a camera's frames."""
 
 import argparse
 import re

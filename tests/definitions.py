@@ -32,7 +32,11 @@ def decoding(standard, color):
 def full_size_yuv(frame, source):
     if source == "yuv444":
         return frame
+    if source == "yuyv":
+        return np.dstack([frame[..., 0], frame[:, 0::2, 1].repeat(2, 1), frame[:, 1::2, 1].repeat(2, 1)])
     height = len(frame) * 2 // 3
+    if source == "i420":
+        return np.dstack([frame[:height], *frame[height:].reshape(2, height // 2, -1).repeat(2, 1).repeat(2, 2)])
     chroma = frame[height:].reshape(height // 2, -1, 2).repeat(2, 0).repeat(2, 1)
     return np.dstack([frame[:height], chroma[..., :: -1 if source == "nv21" else 1]])
 
@@ -70,7 +74,7 @@ def camera_frame(shape, **said):
     source, size = said.get("source_format", color), (shape[3], shape[2])
     width, height = map(int, said["source_size"].split("x")) if "source_size" in said else size
     channels = {"gray": 1, "yuv444": 3}.get(source, len(source))
-    held = (height * 3 // 2, width, 1) if source.startswith("nv") else (height, width, channels)
+    held = (height * 3 // 2, width, 1) if source in ("nv12", "nv21", "i420") else (height, width, channels)
     frame = np.random.default_rng(7).integers(0, 256, held).astype(float)
     pixels = recolored(frame, source, color, said.get("yuv"))
     if "fit" in said:

@@ -17,8 +17,10 @@ def overhead(outcomes: Mapping[str, Outcome], job: Job) -> float:
     inserted = {origin for node in after.nodes for origin in node.origins} - own
     graph = final(outcomes)
     added = [node for node in graph.nodes if inserted.issuperset(node.origins)]
-    rest = job.target.effort(graph, (node for node in graph.nodes if not inserted.issuperset(node.origins)))
-    return job.target.effort(graph, added) / rest if rest else 0.0
+    rest = [node for node in graph.nodes if not inserted.issuperset(node.origins)]
+    # Cycles miss a Resize or a Transpose, and traffic misses how badly a thin Conv fills the multipliers.
+    measures = ((measure(graph, added), measure(graph, rest)) for measure in (job.target.effort, job.target.cycles))
+    return max((part / whole for part, whole in measures if whole), default=0.0)
 
 
 def overhead_warnings(outcomes: Mapping[str, Outcome], job: Job) -> tuple[str, ...]:

@@ -1,12 +1,14 @@
 """What a node moves and computes: a yardstick for choosing between equal graphs, not a prediction of time."""
 
-from math import prod
+from math import ceil, prod
 
 from prepfold.graph.ir import Graph, Node
 from prepfold.results import Cost
 
 _ASSUMED_LENGTH = 128
 """For dynamic lengths other than the batch."""
+_LEAST_CYCLES = 4
+"""For a pixel and a tile of output channels, in Rockchip's layer tables."""
 
 
 def lengths(graph: Graph, name: str) -> list[int]:
@@ -34,6 +36,10 @@ def can_be_packed(graph: Graph, name: str) -> bool:
     return name in graph.inputs and len(shape) == 4 and shape[1] in (1, 3, 4)
 
 
+def is_dense_conv(node: Node) -> bool:
+    return node.op == "Conv" and bool(node.attrs.get("group", 1) == 1)
+
+
 def packed_conv_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
     cost, padding = node_cost(graph, node, lanes, element_bytes), elements(graph, node.inputs[0], lanes)
     padding -= elements(graph, node.inputs[0])
@@ -43,6 +49,21 @@ def packed_conv_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -
 def unpacking_cost(graph: Graph, name: str, lanes: int, element_bytes: int) -> Cost:
     moved = elements(graph, name) + elements(graph, name, lanes)
     return Cost(traffic_bytes=moved * element_bytes, multiply_adds=elements(graph, name) * lanes)
+
+
+def node_cycles(graph: Graph, node: Node, tile: int) -> float:
+    """A Conv with few channels takes as long as one that fills the tile."""
+    if node.op not in ("Conv", "ConvTranspose"):
+        return _multiply_adds(graph, node, 1) / tile**2 if node.op == "MatMul" else 0.0
+    batch, channels, *size = lengths(graph, node.output) or [1, 1]
+    first, second, *kernel = lengths(graph, node.inputs[1]) or [1, 1]
+    depth = second if node.op == "Conv" else first / node.attrs.get("group", 1)
+    return float(batch * prod(size) * ceil(channels / tile) * max(prod(kernel) * ceil(depth / tile), _LEAST_CYCLES))
+
+
+def copy_cycles(graph: Graph, name: str) -> int:
+    batch, _, *size = lengths(graph, name)
+    return batch * prod(size) * _LEAST_CYCLES
 
 
 def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:

@@ -11,7 +11,15 @@ from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.results import Cost
 from prepfold.targets.condition import Condition, filled_in
-from prepfold.targets.cost import can_be_packed, node_cost, packed_conv_cost, unpacking_cost
+from prepfold.targets.cost import (
+    can_be_packed,
+    copy_cycles,
+    is_dense_conv,
+    node_cost,
+    node_cycles,
+    packed_conv_cost,
+    unpacking_cost,
+)
 from prepfold.targets.files import ELEMENT_BYTES, Chip
 from prepfold.targets.int8 import Scheme
 from prepfold.targets.traits import Traits
@@ -49,6 +57,8 @@ class CostModel:
     """Ops that cost more than their traffic suggests."""
     packed_input: bool = False
     """A picture enters without padded channels. A dense Conv reads it so; for any other op it is copied first."""
+    conv_tile: int = 0
+    """If known: so many input channels are multiplied with as many output channels in one cycle."""
 
 
 @dataclass(frozen=True)
@@ -130,17 +140,25 @@ class Target(Chip):
     def price_draft(self, draft: Builder) -> Price:
         return self.price(draft.graph, draft.working_nodes)
 
-    def effort(self, graph: Graph, nodes: Iterable[Node]) -> float:
+    def effort(self, graph: Graph, nodes: Collection[Node]) -> float:
         """The score without penalties, and with what it takes to read the model's inputs."""
-        total, copied, size = 0.0, set(), ELEMENT_BYTES[self.precision]
+        size = ELEMENT_BYTES[self.precision]
+        costs = [("Conv", unpacking_cost(graph, name, self.lanes, size)) for name in self._copied(graph, nodes)]
         for node in nodes:
-            packed = {name for name in node.inputs if self.cost.packed_input and can_be_packed(graph, name)}
-            if packed and node.op == "Conv" and node.attrs.get("group", 1) == 1:
-                total += self._score(node.op, packed_conv_cost(graph, node, self.lanes, size))
-            else:
-                total += self._score(node.op, node_cost(graph, node, self.lanes, size))
-                copied |= packed
-        return total + sum(self._score("Conv", unpacking_cost(graph, name, self.lanes, size)) for name in copied)
+            reads_packed = self.cost.packed_input and is_dense_conv(node) and can_be_packed(graph, node.inputs[0])
+            costs.append((node.op, (packed_conv_cost if reads_packed else node_cost)(graph, node, self.lanes, size)))
+        return sum(self._score(op, cost) for op, cost in costs)
+
+    def cycles(self, graph: Graph, nodes: Collection[Node]) -> float:
+        """Of the layers with weights, as a compiler counts them; 0 if the target does not say how."""
+        if not self.cost.conv_tile:
+            return 0.0
+        copies = sum(copy_cycles(graph, name) for name in self._copied(graph, nodes))
+        return copies + sum(node_cycles(graph, node, self.cost.conv_tile) for node in nodes)
+
+    def _copied(self, graph: Graph, nodes: Collection[Node]) -> set[str]:
+        read = {name for node in nodes if not is_dense_conv(node) for name in node.inputs}
+        return {name for name in read if self.cost.packed_input and can_be_packed(graph, name)}
 
     def _score(self, op: str, cost: Cost) -> float:
         score = cost.traffic_bytes + cost.multiply_adds / self.cost.multiply_adds_per_byte + _PER_NODE

@@ -17,7 +17,7 @@ _LONGEST = 16
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Along one axis: `count` cells of `stride` pixels. Each gives `weights @ pixels[reads]`, counted from its start."""
+    """An axis as `count` cells of `stride` pixels. Each gives `weights @ pixels[reads]`, counted from its start."""
 
     stride: int
     count: int
@@ -74,7 +74,9 @@ def left_to_fit(geometry: Geometry, columns: Cells, rows: Cells) -> Geometry:
         if cells.fits:
             source[side] = scaled[side] = len(geometry.kept[side])
             offset[side] = max(offset[side], 0)
-    rest = replace(geometry, source=(source[0], source[1]), scaled=(scaled[0], scaled[1]), offset=(offset[0], offset[1]))
+    rest = replace(
+        geometry, source=(source[0], source[1]), scaled=(scaled[0], scaled[1]), offset=(offset[0], offset[1])
+    )
     for side, cells in enumerate((columns, rows)):
         if not cells.fits and not all(map(np.array_equal, taps(rest, side), taps(geometry, side))):
             raise Refusal("the filter along one axis depends on the other")

@@ -1,13 +1,18 @@
 """The steps that are not one affine map of each pixel: unpacking YUV, its clip, and geometry."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 import onnx
 
 from prepfold.errors import InputError, Refusal
 from prepfold.graph.ir import tensor_type
+from prepfold.passes.folding.cells import cells_along, geometry_of, left_to_fit
 from prepfold.passes.folding.pending import IN_ORDER, Pending, StemBuilder
+from prepfold.passes.folding.strided import StridedReader, planes
 from prepfold.preprocess.affine import Affine, Floats, normalization, source_map
 from prepfold.preprocess.description import Description, Geometry, chroma_input
 from prepfold.preprocess.filters import taps
@@ -20,6 +25,9 @@ from prepfold.targets.target import Target
 
 _BILINEAR = Method("linear", "half_pixel", "floor")
 
+_Form = Callable[[StemBuilder], Pending]
+"""Drafts the way from a frame to the model's picture."""
+
 
 def frame_types(name: str, d: Description, model_shape: tuple[int | str, ...]) -> dict[str, onnx.TypeProto]:
     """The graph's new inputs."""
@@ -27,22 +35,58 @@ def frame_types(name: str, d: Description, model_shape: tuple[int | str, ...]) -
     if d.source_planes == 1 or d.frame_size is None:
         return {name: tensor_type(d.source_dtype, shape)}
     batch, (width, height) = shape[0], d.frame_size
-    planes = {name: (batch, height, width, 1), chroma_input(name): (batch, height // 2, width // 2, 2)}
-    return {plane: tensor_type(d.source_dtype, dims) for plane, dims in planes.items()}
+    shapes = {name: (batch, height, width, 1), chroma_input(name): (batch, height // 2, width // 2, 2)}
+    return {plane: tensor_type(d.source_dtype, dims) for plane, dims in shapes.items()}
 
 
 def pending_input(b: StemBuilder, name: str, d: Description, target: Target, clips: bool) -> Pending:
     """The model's input, with as little done in nodes as there must be."""
+    clips = clips and bool(d.yuv)
+    forms: list[_Form] = [partial(_whole_frame, name=name, d=d, target=target, clips=clips)]
+    forms += [partial(_by_cells, name=name, reader=each, target=target, clips=clips) for each in _readers(d, target)]
+    p = (min(forms, key=partial(_rank, b, target)) if forms[1:] else forms[0])(b)
+    order = tuple(p.order["nchw".index(axis)] for axis in d.model_layout)
+    return replace(p, order=order, affine=p.affine.then(normalization(d)), dtype=np.dtype(d.model_dtype))
+
+
+def _readers(d: Description, target: Target) -> Iterator[StridedReader]:
+    """With no target there is no price, and the plain form is the one that every runtime knows."""
+    if not d.frame_size or target == Target():
+        return
+    geometry = geometry_of(d)
+    for columns, rows in product(cells_along(d, geometry, 0), cells_along(d, geometry, 1)):
+        resizes = (columns.fits or rows.fits) and geometry.scaled != geometry.source
+        if resizes or d.yuv:
+            skips = columns.reads[0] or rows.reads[0]
+            yield from (StridedReader(d, columns, rows, pads) for pads in ((False, True) if skips else (False,)))
+
+
+def _rank(b: StemBuilder, target: Target, form: _Form) -> tuple[bool, float]:
+    draft = StemBuilder(b.base, b.prefix)
+    try:
+        form(draft)
+    except Refusal:
+        return True, np.inf
+    return not target.price_draft(draft).legal, target.effort(draft.graph, draft.nodes)
+
+
+def _whole_frame(b: StemBuilder, name: str, d: Description, target: Target, clips: bool) -> Pending:
     layout, raw, affine = d.source_layout, name, source_map(d)
     if d.yuv:
         layout, raw = "nchw", _full_size_yuv(b, name, d)
     p = Pending(raw, layout.index("c"), tuple(layout.index(axis) for axis in "nchw"), affine, np.dtype("float32"))
-    if d.yuv and clips:
+    if clips:
         p = replace(p, raw=b.op("Clip", b.explicit(p), min=0.0, max=255.0), affine=Affine.scaling(affine.outputs))
-    if d.geometry:
-        p = _fitted(b, b.laid_out(p), d.geometry, np.array(d.pad_value) * np.ones(affine.outputs), target)
-    order = tuple(p.order["nchw".index(axis)] for axis in d.model_layout)
-    return replace(p, order=order, affine=p.affine.then(normalization(d)), dtype=np.dtype(d.model_dtype))
+    return _fitted(b, b.laid_out(p), d.geometry, np.array(d.pad_value), target) if d.geometry else p
+
+
+def _by_cells(b: StemBuilder, name: str, reader: StridedReader, target: Target, clips: bool) -> Pending:
+    frame, start = planes(b, name, reader.d), len(b.nodes)
+    p = reader.read(b, frame, clips)
+    if any(verdict.is_finding for verdict in target.price(b.graph, b.nodes[start:]).objections):
+        raise Refusal("the target objects to these Convs")
+    rest = left_to_fit(geometry_of(reader.d), reader.columns, reader.rows)
+    return _fitted(b, p, rest, np.array(reader.d.pad_value), target)
 
 
 def _full_size_yuv(b: StemBuilder, name: str, d: Description) -> str:

@@ -12,7 +12,7 @@ from prepfold.vendors.toolchain import Compiled, Project, Tool
 
 _LAYER = re.compile(
     r"\] \d+ +(?P<op>\w+) +\w+ +(?P<device>NPU|CPU|GPU) .*? "
-    r"\d+/\d+/(?P<cycles>\d+) +(?:\S+% +)?(?P<kb>\d+) +\w+:(?P<name>.*)"
+    r"\d+/\d+/(?P<cycles>\d+) +(?:\S+% +)?(?P<kb>\d+) *(?:\w+:)?(?P<name>.*)"  # A copy that it adds has no name.
 )
 _TENSOR = re.compile(r"\] \d+ +\w+ +(?P<name>\S+) +\w+ +\w+ +\(.*\| 0x\w+\*? +0x\w+\*? +(?P<size>0x\w+)")
 _FRAME = re.compile(r'File "rknn/api/(?!rknn_log|rules/utils).*, in .*\.(\w+)$', re.MULTILINE)

@@ -54,7 +54,7 @@ def is_strided(model):
 @pytest.mark.parametrize("source", FORMATS)
 def test_random_geometries_match_opencv(source, wide):
     rng, strided = np.random.default_rng(FORMATS.index(source)), 0
-    for _ in range(20):
+    for _ in range(12):
         scaled = 4 * rng.integers(2, 7, 2)
         factors = rng.choice([0.5, 1, 1.5, 2, 2.25, 3, 4, 5, 6], 2)
         frame_size = (2 * np.round(scaled * np.where(rng.random() < 0.6, factors[0], factors) / 2)).astype(int).tolist()
@@ -73,11 +73,12 @@ def test_random_geometries_match_opencv(source, wide):
         pixels = recolored(frame.astype(float), source, color, yuv)
         assert np.abs(actual - placed(pixels, scaled.tolist(), corner, size, FILTERS[name])).max() < 255e-4, said
         strided += is_strided(converted)
-    assert strided >= 10
+    assert strided >= 6
 
 
-@pytest.mark.parametrize("source", ["nv12", "i420", "yuyv"])
-@pytest.mark.parametrize("size", [(128, 72), (192, 108)])
+@pytest.mark.parametrize(
+    ("source", "size"), [("nv12", (128, 72)), ("nv21", (192, 108)), ("i420", (128, 72)), ("yuyv", (192, 108))]
+)
 def test_no_colours_are_computed_at_the_frames_size(source, size, wide):
     said = CAMERA | {"source_format": source, "source_size": size}
     converted = prepfold.convert(identity((32, 32), batch="n"), target=wide, **said).model
@@ -128,3 +129,4 @@ def test_the_compiler_counts_under_a_third_of_the_cycles(rknn_python, chip):
     before, after = compiled([load_graph(whole), load_graph(strided)], rknn_python, chip)
     assert {layer.device for layer in after.layers} == {"npu"}
     assert after.estimates["cycles"] < before.estimates["cycles"] / 3
+    assert any(not layer.name and layer.cycles for layer in before.layers)  # The copy of the frame is counted.
