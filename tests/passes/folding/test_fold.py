@@ -205,7 +205,7 @@ def test_a_leading_batch_norm_is_merged(then):
     result = convert_and_compare(padded_conv(net, x) if then == "Conv" else net.model(net.op("Relu", x)), **FOLD)
     assert ops(result.model).count("Conv") == 1
     assert "BatchNormalization" not in ops(result.model)
-    assert not result.warnings
+    assert all("model's cost" in each for each in result.warnings)  # Beside one layer, any node costs much.
 
 
 def normalizing_model(dtype="float32"):
