@@ -87,6 +87,11 @@ def settings(
         for _, port, d in order.stages
         if d.normalizes and port.normalized_in_graph
     ]
+    notes += [
+        f"The application must first fit its pictures to {port.name!r}: {d.fitting}, {d.filtering}."
+        for _, port, d in order.stages
+        if d.is_fitted_by_application
+    ]
     if output is not None:
         write_files({Path(output): [result.text.encode()]}, [model, *data_files, *request.files])
     return replace(result, notes=(*notes, *result.notes), file=str(output) if output else None)

@@ -45,10 +45,10 @@ _BUILD = """\
 if rknn.build({}) != 0:
     sys.exit("The build failed.")
 """
-_HYBRID_IMPORTS = "import json\nimport tempfile\nfrom pathlib import Path\n\nimport onnx\nfrom ruamel.yaml import YAML"
+_HYBRID_IMPORTS = "import json\nimport tempfile\nfrom pathlib import Path\n\nimport onnx"
 _HYBRID = """\
 
-# Hybrid quantization: step 1 lists the tensors, and step 2 computes those that are marked in fp16.
+# Hybrid quantization: step 1 writes the toolkit's own graph, and step 2 computes its marked tensors in fp16.
 nodes = {{name: node.name for node in onnx.load({model!r}).graph.node for name in (node.name, *node.output)}}
 home, dataset = os.getcwd(), os.path.abspath({dataset!r})
 with tempfile.TemporaryDirectory() as scratch:
@@ -57,7 +57,7 @@ with tempfile.TemporaryDirectory() as scratch:
         sys.exit("The calibration failed.")
     files = {{name.rpartition(".")[2]: name for name in os.listdir()}}
     text, marked = Path(files["cfg"]).read_text("utf-8"), {{}}
-    for tensor in YAML(typ="safe").load(text)["quantize_parameters"]:
+    for tensor in (name for node in onnx.load(files["model"]).graph.node for name in node.output):
         # Where the toolkit rewrites a node, it appends to the name.
         origin = max((name for name in nodes if name and tensor.startswith(name)), key=len, default=None)
         if nodes.get(origin) in FP16_NODES:

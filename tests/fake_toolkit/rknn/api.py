@@ -47,16 +47,16 @@ class RKNN:
         tensors = {node.output[0]: {"dtype": "int8"} for node in self.model.graph.node}
         config = {"custom_quantize_layers": {}, "quantize_parameters": tensors}
         Path("m.quantization.cfg").write_text(yaml.safe_dump(config))
-        Path("m.model").write_bytes(pickle.dumps(vars(self)))
-        Path("m.data").write_text(dataset)
+        onnx.save(self.model, "m.model")
+        Path("m.data").write_bytes(pickle.dumps({**vars(self), "dataset": dataset}))
         return 0
 
     def hybrid_quantization_step2(self, model_input, data_input, model_quantization_cfg):
         """Any layer in fp16 halves the error, unless FAKE_RKNN says that it is `harmful`."""
-        vars(self).update(pickle.loads(Path(model_input).read_bytes()))
+        vars(self).update(pickle.loads(Path(data_input).read_bytes()))
         self.marked = yaml.safe_load(Path(model_quantization_cfg).read_text())["custom_quantize_layers"]
         self.error *= 2 if os.environ.get("FAKE_RKNN") == "harmful" else 0.5 if self.marked else 1
-        return self.build(True, Path(data_input).read_text())
+        return self.build(True, self.dataset)
 
     def fail(self, fault):
         if fault == "rule" and "fragile" not in self.disabled:
