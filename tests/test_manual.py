@@ -22,7 +22,7 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["commands", "cases", "pipelines", "own-passes", "cutting"])
+@pytest.mark.parametrize("name", ["commands", "cases", "pipelines", "own-passes", "cutting", "diagnosing"])
 def test_every_command_runs(cli, name):
     for model, build in EXAMPLES.items():
         onnx.save(build(), f"{model}.onnx")
@@ -48,7 +48,7 @@ def test_the_example_pass_works(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("rewrites", [*PASSES, *LOWERINGS]), ("targets", TRAITS), ("commands", [each.id for each in MISTAKES])],
+    [("rewrites", [*PASSES, *LOWERINGS]), ("targets", TRAITS), ("diagnosing", [each.id for each in MISTAKES])],
 )
 def test_nothing_is_left_out(name, words):
     assert [word for word in words if not re.search(rf"[` ]{word}[` (]", page(name))] == []
