@@ -18,16 +18,13 @@ FRAMES = (
     "nv12:320x320",
     "nv12:1024x768",
     "i420:1280x720",
-    "yuyv:1280x720",
-    "nv12x2:1280x720",
     "bgr:1280x720",
 )
 
 
 def options(frame: str, fit: str) -> dict[str, object]:
     source, size = frame.split(":")
-    source, _, planes = source.partition("x")
-    yuv = {} if source in ("rgb", "bgr") else {"yuv": "bt601-video", "source_planes": int(planes or 1)}
+    yuv = {} if source in ("rgb", "bgr") else {"yuv": "bt601-video"}
     return {"source_format": source, "source_size": size, "fit": fit, **yuv}
 
 
@@ -42,7 +39,7 @@ def main() -> None:
     parser.add_argument("--python", required=True, help="an interpreter with rknn-toolkit2")
     parser.add_argument("--chip", default="rk3588")
     parser.add_argument("--fit", default="letterbox")
-    parser.add_argument("--frames", nargs="+", default=FRAMES, help="FORMAT:WxH; nv12x2 has two planes")
+    parser.add_argument("--frames", nargs="+", default=FRAMES, help="FORMAT:WxH")
     args = parser.parse_args()
 
     def measured(**said):

@@ -12,7 +12,7 @@ _WORTH_A_WARNING = 0.25
 def overhead(outcomes: Mapping[str, Outcome], job: Job) -> float:
     """As a share of the rest. It is taken from the final graph, where later passes may have lowered a Resize."""
     names = list(outcomes)
-    before, after = (outcomes[names[names.index("preprocess") + step]].graph for step in (-1, 0))
+    before, after = outcomes[names[names.index("preprocess") - 1]].graph, outcomes["clip-colors"].graph
     own = {origin for node in before.nodes for origin in node.origins}
     inserted = {origin for node in after.nodes for origin in node.origins} - own
     graph = final(outcomes)
