@@ -1,9 +1,10 @@
 """Searching for the most accurate build: the forecast proposes, and the vendor's simulator decides."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from math import inf
 
 from prepfold.assessment.conversion import Converted
 from prepfold.building.attempts import Search, Trial
@@ -11,6 +12,7 @@ from prepfold.building.forecasting import Forecaster
 from prepfold.building.goal import Goal, mean_db, setback
 from prepfold.building.samples import TestSet
 from prepfold.building.workshop import Workshop
+from prepfold.graph.runtime import RunError
 from prepfold.passes.balancing import EQUALIZE, SCALE_PARTS
 from prepfold.passes.job import Balancing
 from prepfold.quantization.losses import decibels
@@ -20,7 +22,7 @@ from prepfold.results import Candidate
 _WORTH_A_BUILD_DB = 0.3
 _MOST_PLANS = 3
 _MOST_BUILDS = 8.5
-"""Without --timeout, calibrators must end within so many times the plain build's time. Some take minutes."""
+"""Without --timeout, what is optional must end within so many times the plain build's time."""
 _AIM, _WELL_SPENT = 0.97, 0.75
 """Shares of the extra traffic that is allowed."""
 
@@ -52,10 +54,12 @@ class Tuner:
     search: Search
     goal: Goal
     judged: list[Judged] = field(default_factory=list)
+    _deadline: float = 0.0
 
     def best(self, plain: Trial) -> tuple[Trial, tuple[Candidate, ...]]:
         self._judge(Proposal(plain.converted), plain)
-        proposals = chain(self._balanced(), self._widened(), self._recalibrated(time.monotonic()))
+        self._deadline = time.monotonic() + _MOST_BUILDS * plain.seconds
+        proposals = chain(self._forecast_with(self._balanced), self._forecast_with(self._widened), self._recalibrated())
         while self.judged[0].is_usable and not self.goal.is_met(self._winner.candidate.accuracy):
             start = time.monotonic()
             if (proposal := next(proposals, None)) is None:
@@ -77,6 +81,15 @@ class Tuner:
     @property
     def _leader(self) -> Proposal:
         return max((each for each in self.judged if each.is_usable), key=lambda each: each.decibels).proposal
+
+    def _forecast_with(self, propose: Callable[[], Iterator[Proposal]]) -> Iterator[Proposal]:
+        try:
+            yield from propose()
+        except RunError as error:
+            self.search.say(f"  There is no forecast, since onnxruntime cannot run a layer alone: {error}")
+
+    def _seconds_left(self) -> float:
+        return inf if self.judged[0].trial.converted.job.request.timeout else self._deadline - time.monotonic()
 
     def _balanced(self) -> Iterator[Proposal]:
         """Exact rewrites cost no traffic, so they come first."""
@@ -108,21 +121,20 @@ class Tuner:
             yield Proposal(base.converted.with_settings(wide=widening.nodes(wide)), (*base.changes, change))
             last = self.judged[-1]
             spent = (last.candidate.cost or cost) - cost
-            if last.is_usable and spent > _WELL_SPENT * allowed:
+            if last.is_usable and (spent > _WELL_SPENT * allowed or self._seconds_left() < last.trial.seconds):
                 return
             is_faulty = not last.is_usable and spent <= allowed
             extra = widening.extra(wide) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
 
-    def _recalibrated(self, start: float) -> Iterator[Proposal]:
+    def _recalibrated(self) -> Iterator[Proposal]:
         base, usual = self._leader, self.judged[0].trial.seconds
         job = base.converted.job
         for name, builds in job.target.scheme.calibrators.items():
-            left = None if job.request.timeout else round(start + _MOST_BUILDS * usual - time.monotonic())
-            if left is not None and left < builds * usual:
+            if (left := self._seconds_left()) < builds * usual:
                 self.search.say(f"The calibrator {name} would take too long. With --timeout it is tried.")
                 continue
             converted = base.converted.with_settings(workarounds=(*job.workarounds, f"calibrator={name}"))
-            yield Proposal(converted, (*base.changes, f"calibrator {name}"), left)
+            yield Proposal(converted, (*base.changes, f"calibrator {name}"), round(left, 1))
 
     def _forecast(self, converted: Converted) -> float:
         return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)

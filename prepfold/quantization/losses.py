@@ -108,7 +108,8 @@ class Losses:
     def _tail(self) -> Session | None:
         tail = self.tail
         is_smooth = tail and all(map(tail.is_float, tail.outputs)) and all(e.kind not in _ERRATIC for e in tail.nodes)
-        return Session(tail, threads=1) if tail and is_smooth else None
+        known = {*self.replica.graph.outputs, *self.pictures[0]}
+        return Session(tail, threads=1) if tail and is_smooth and known.issuperset(tail.inputs) else None
 
     @cached_property
     def _ends(self) -> Sequence[str]:
