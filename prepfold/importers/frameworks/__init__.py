@@ -1,0 +1,1 @@
+"""The files in which training frameworks keep a model's preprocessing."""

@@ -1,0 +1,51 @@
+"""timm's config.json, as `create_transform(**resolve_model_data_config(model))` of timm 1.0 reads it."""
+
+from math import floor
+
+from prepfold.errors import InputError
+from prepfold.importers.base import Imported
+from prepfold.importers.frameworks import steps
+from prepfold.importers.frameworks.fields import Fields
+from prepfold.options.choices import PRESETS
+from prepfold.preprocess.description import Pair
+
+_FILTERS = {"nearest": "nearest", "bilinear": "bilinear", "bicubic": "bicubic", "box": "area"}
+_DEFAULTS = {
+    "input_size": (3, 224, 224),
+    "interpolation": "bicubic",
+    "crop_pct": 0.875,
+    "crop_mode": "center",
+    "mean": PRESETS["imagenet"]["mean"],
+    "std": PRESETS["imagenet"]["std"],
+}
+
+
+def read(text: str) -> list[Imported]:
+    document = Fields.of_json(text)
+    given = document.table("pretrained_cfg") if "pretrained_cfg" in document else document  # Older files are flat.
+    config, missing = given.over(_DEFAULTS), [key for key in _DEFAULTS if key not in given]
+    if len(missing) == len(_DEFAULTS):
+        raise InputError("It has no pretrained_cfg with an input_size, a mean and a std. Use the file that timm saved.")
+    _, height, width = config.lengths("input_size", 3)
+    arguments = document.table("model_args") if "model_args" in document else Fields({})
+    is_rebuilt = "img_size" in arguments and config.switch("fixed_input_size")
+    return [
+        steps.together(
+            steps.filtering("interpolation", config.word("interpolation"), _FILTERS, antialias=True),
+            _geometry(config, arguments.size("img_size") if is_rebuilt else (width, height)),
+            steps.normalizing(255.0, config.numbers("mean"), config.numbers("std")),
+            steps.doubting(*[f"It has no {', '.join(missing)}, so timm's default is taken."] * bool(missing)),
+        )
+    ]
+
+
+def _geometry(config: Fields, size: Pair) -> Imported:
+    mode = config.word("crop_mode")
+    width, height = (floor(each / config.positive("crop_pct")) for each in size)
+    if mode == "squash":
+        return steps.cropping((width, height), size, "even")
+    if mode != "center":
+        return steps.unfitting(f"crop_mode = {mode}", size, "--fit letterbox")
+    if width != height:
+        return steps.unfitting("crop_mode = center for an input that is no square", size, "--fit cover")
+    return steps.cropping(width, size, "even")
