@@ -32,7 +32,12 @@ def _checked_reports(context: click.Context, parameter: click.Parameter, paths: 
 
 description = _group(
     _flag("--recipe", "FILE", "A TOML file with these flags as keys. Flags override it."),
-    click.option("--from", "from_file", metavar="FILE", help="An AIPP cfg, a Horizon yaml or an RKNN script to read."),
+    click.option(
+        "--from",
+        "from_file",
+        metavar="FILE|auto",
+        help="Read the description from a framework's or a vendor's file; auto finds the framework's.",
+    ),
     _flag("--model-color", "rgb|bgr|gray", "The channel order that the model was trained on. [rgb]"),
     _flag("--model-layout", "nchw|nhwc", "The model's layout, where its shape leaves a doubt."),
     _flag("--divisor", "D", "The model expects (pixel / D - M) / S. [1]"),

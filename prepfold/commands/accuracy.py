@@ -14,6 +14,8 @@ from prepfold.errors import InputError
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
 from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.inputs.file_reading import doubts_about_file
+from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options import values
@@ -47,13 +49,15 @@ def accuracy(
         raise InputError(f"A forecast is for int8. Leave out --precision {request.precision}.")
     if is_quantized(original):
         raise InputError("The model is quantized already. Give the float one, or compare the two with `verify`.")
+    request = with_training_file(request, original, model)
     calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
     if not calibrating.samples:
         raise InputError(f"{NO_CALIBRATION}.")
     given = start(model, original, with_static_shapes(original, request), (calibrating, testing), passes, progress)
     with blaming_if_broken(original):
         converted = Converted.of(original, given.job, given.own)
-        notes = [*given.notes, *(each for outcome in converted.outcomes.values() for each in outcome.warnings)]
+        notes = [*given.notes, *doubts_about_file(request, original.inputs)]
+        notes += [each for outcome in converted.outcomes.values() for each in outcome.warnings]
         try:
             forecaster = Forecaster.of(converted, calibrating.samples)
             return forecaster.forecast(TestSet.of(converted, given.pictures, Path()), notes)

@@ -12,6 +12,7 @@ from prepfold.assessment.settings_file import check_file
 from prepfold.assessment.summary import assess
 from prepfold.errors import InputError
 from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options.keywords import AuditOptions, Progress
@@ -36,12 +37,13 @@ def audit(
 ) -> Audit:
     """List what each `target` objects to in a model, and whether `convert` with the same options cures it.
 
-    A `from_file` is checked as it stands. `images` are pictures, or folders of them, to measure ranges on.
+    A vendor's `from_file` is checked as it stands. `images` are pictures, or folders of them, to measure ranges on.
     """
     request = read_options(options, AUDIT)
     if not request.target:
         raise InputError("An audit needs a chip. Add --target; `prepfold targets` lists them.")
     graph = load_graph(model)
+    request = with_training_file(request, graph, model)
     # With a file, the model is judged as it is, and the flags only help to read the file.
     plain = replace(request, from_file=None, descriptions={}) if request.from_file else request
     pictures = PictureSet.of(images).files
@@ -64,4 +66,4 @@ def audit(
     with blaming_if_broken(graph):
         targets, findings, warnings = zip(*map(audited, jobs), strict=True)
     passed = all(each.passed for each in targets)
-    return Audit(passed=passed, findings=sum(findings, ()), targets=targets, warnings=sum(warnings, ()))
+    return Audit(passed=passed, findings=sum(findings, ()), targets=targets, warnings=sum(warnings, request.notes))

@@ -20,6 +20,7 @@ from prepfold.errors import InputError
 from prepfold.graph import Graph
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.io.writing import refuse_overwriting
@@ -63,6 +64,7 @@ def build(
         raise InputError("A build needs a chip. Add --target; `prepfold targets` lists them.")
     chip, layout = read_target(request.only_target, request.precision)[0], Layout(Path(output))
     tool, original = tool_for(chip), load_graph(model)
+    request = with_training_file(request, original, model)
     level, goal = _level(tool, optimize), _goal(tune, max_cost, min_snr)
     if tune:
         _check_tunable(chip, tool, original)

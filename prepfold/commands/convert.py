@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from prepfold.assessment.compiler import ask_compiler, check_compiler
 from prepfold.assessment.conversion import Converted
 from prepfold.graph.storage import ModelLike, load_graph, tail_beside
+from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.io.writing import refuse_overwriting, write_files
@@ -43,6 +44,7 @@ def convert(
     """
     request = read_options(options, COMPILER)
     original = load_graph(model)
+    request = with_training_file(request, original, model)
     pictures = PictureSet.of(images)
     sources = [model, *original.data_files, *request.files, *images, *pictures.files, *pass_files(passes)]
     refuse_overwriting([] if output is None else [output], sources)

@@ -31,6 +31,7 @@ from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.graph.storage import ModelLike, load_graph, load_tail, tail_beside
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.inputs.file_reading import doubts_about_file
+from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.pictures import read_picture
 from prepfold.io.reading import PathLike
@@ -87,6 +88,7 @@ def diagnose(
     """
     request = read_options(options)
     graph = load_graph(model)
+    request = with_training_file(request, graph, model)
     chip = chip_for(graph, request)
     inputs = feedings(graph, request, chip)
     shots = _shots(inputs, values.listed(images))

@@ -14,6 +14,7 @@ from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.describing import check_names
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.inputs.file_reading import doubts_about_file
+from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet, is_picture_set
 from prepfold.io.reading import PathLike
 from prepfold.io.writing import write_files
@@ -43,6 +44,7 @@ def pack(
     """
     request = read_options(options)
     graph = load_graph(model)
+    request = with_training_file(request, graph, model)
     chip = chip_for(graph, request)
     inputs, doubts = feedings(graph, request, chip), doubts_about_file(request, graph.inputs)
     if is_picture_set(Path(image)):

@@ -13,11 +13,12 @@ from prepfold.importers.base import Imported
 from prepfold.importers.registry import VendorFile
 from prepfold.inputs.describing import Input, describe_inputs
 from prepfold.inputs.file_reading import doubts_about_file
+from prepfold.inputs.training_files import chosen, under_flags
 from prepfold.io.reading import PathLike
 from prepfold.io.writing import write_files
 from prepfold.options import values
 from prepfold.options.keywords import Options
-from prepfold.options.request import Request, read_options
+from prepfold.options.request import AUTO, Request, read_options
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.resolve import doubts
@@ -50,8 +51,10 @@ def settings(
     """
     request = read_options(options)
     chip = read_target(request.only_target, request.precision)[0] if request.only_target else None
-    ports, record, data_files, own_order = (
-        (_imagined_ports, Record(), (), Order(())) if model is None else _of_model(model)
+    request, ports, record, data_files, own_order = (
+        (_without_model(request), _imagined_ports, Record(), (), Order(()))
+        if model is None
+        else _of_model(model, request)
     )
     chip = chip or (read_target(record.target, request.precision or record.precision)[0] if record.target else None)
     if not (vendor := vendor or (chip.vendor if chip else None)):
@@ -105,6 +108,17 @@ def _nothing_to_set(request: Request, record: Record) -> str:
     return "There is nothing to set. Describe the preprocessing with --preset, --mean, --std or --from."
 
 
+def _without_model(request: Request) -> Request:
+    if request.from_file == AUTO:
+        raise InputError("--from auto looks in a model and beside it. Name the model, or the file.")
+    if not (request.from_file and (file := chosen(request, None, {}))):
+        return request
+    for name in list(request.descriptions) or request.input or [""]:
+        shape = request.input_shape.get(name, request.input_shape.get(""))
+        request = under_flags(request, file, name, shape, is_free=True)
+    return replace(request, from_file=None)
+
+
 def _imagined_ports(request: Request, vendor: str, chip: Chip | None) -> list[Port]:
     """Without a model, the inputs are what the description implies."""
     imported = VendorFile.open(request.from_file).inputs() if request.from_file else []
@@ -147,9 +161,9 @@ def _sized(shape: tuple[int | str, ...], d: Description) -> tuple[int | str, ...
     return tuple(sizes.get(axis, dim) for axis, dim in zip(d.model_layout, shape, strict=True))
 
 
-def _of_model(model: ModelLike) -> tuple[_Ports, Record, Iterable[Path], Order]:
+def _of_model(model: ModelLike, request: Request) -> tuple[Request, _Ports, Record, Iterable[Path], Order]:
     from prepfold.graph.storage import load_graph
-    from prepfold.inputs.of_model import describe_model, pinned_shapes
+    from prepfold.inputs.of_model import describe_model, pinned_shapes, with_training_file
     from prepfold.inputs.stage import order_for
 
     graph = load_graph(model)
@@ -163,4 +177,5 @@ def _of_model(model: ModelLike) -> tuple[_Ports, Record, Iterable[Path], Order]:
             for each in own
         ]
 
-    return ports, Record.of(graph.metadata), graph.data_files, order_for(graph, None, PurePath())
+    request = with_training_file(request, graph, model)
+    return request, ports, Record.of(graph.metadata), graph.data_files, order_for(graph, None, PurePath())

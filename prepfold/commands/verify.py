@@ -11,7 +11,7 @@ from prepfold.graph import is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.graph.halves import joined
 from prepfold.graph.storage import ModelLike, load_graph, load_tail
-from prepfold.inputs.of_model import describe_model, pinned_shapes
+from prepfold.inputs.of_model import describe_model, pinned_shapes, with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options.keywords import Options, Progress
@@ -47,6 +47,7 @@ def verify(
     """
     request = read_options(options)
     reference, candidate = load_graph(original), load_graph(converted)
+    request = with_training_file(request, reference, original)
     if tail is not None or candidate.metadata.get(TAIL_KEY) != reference.metadata.get(TAIL_KEY):
         found = load_tail(candidate, converted, tail)
         candidate = joined(candidate, found) if found else candidate

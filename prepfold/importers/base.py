@@ -23,9 +23,22 @@ class SilentMisfit(Misfit):
     status = "wrong"
 
 
+ONLY_IMAGE = ""
+"""The selector of a file that names no input."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A step that prepfold cannot express. The file is refused, unless one of `options` stands in for it."""
+
+    step: str
+    options: tuple[str, ...]
+    cure: str
+
+
 @dataclass(frozen=True)
 class Imported:
-    """One input, as a vendor's file describes it."""
+    """One input, as another tool's file describes it."""
 
     selector: str | int
     """Its name or its position."""
@@ -37,6 +50,9 @@ class Imported:
     assumes_order: bool = False
     """Without one of those, the order in `said` is a guess."""
     doubts: tuple[str, ...] = ()
+    size: tuple[int, int] | None = None
+    """The width and height that a framework's steps end at."""
+    gaps: tuple[Gap, ...] = ()
 
 
 def not_known(names: Sequence[str], place: str) -> tuple[str, ...]:

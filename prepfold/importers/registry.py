@@ -1,11 +1,13 @@
 """Telling other tools' files apart."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from prepfold.errors import InputError, in_file
 from prepfold.importers import aipp, horizon, rknn, svp
 from prepfold.importers.base import Imported
+from prepfold.importers.frameworks import paddle_detection, paddle_ocr, timm, transformers, ultralytics
 from prepfold.io.reading import read_text
 
 IMPORTERS = {"horizon": horizon.read, "svp": svp.read, "aipp": aipp.read, "rknn": rknn.read}
@@ -19,6 +21,53 @@ _SIGNS = {
 
 
 @dataclass(frozen=True)
+class Framework:
+    file_name: str
+    sign: str
+    read: Callable[[str], Imported]
+
+
+FRAMEWORKS = {
+    "timm": Framework("config.json", r'"(pretrained_cfg|architecture)"\s*:', timm.read),
+    "Hugging Face": Framework(
+        "preprocessor_config.json",
+        r'"(image_processor(_type)?|feature_extractor_type|image_mean|do_resize|do_rescale)"\s*:',
+        transformers.read,
+    ),
+    "PaddleDetection": Framework("infer_cfg.yml", r"\bPreprocess\W?\s*:", paddle_detection.read),
+    "PaddleOCR": Framework("inference.yml", r"\bPreProcess\W?\s*:", paddle_ocr.read),
+    "Ultralytics": Framework("metadata.yaml", r"\bauthor\W+Ultralytics", ultralytics.read),
+}
+
+
+def _vendor_of(text: str) -> str | None:
+    code = re.sub(r"#.*", "", text)
+    return next((name for name, sign in _SIGNS.items() if re.search(sign, code)), None)
+
+
+@dataclass(frozen=True)
+class TrainingFile:
+    path: str
+    framework: str
+    text: str
+    is_metadata: bool = False
+    """Then `path` is the model's."""
+
+    @staticmethod
+    def of(path: str, text: str) -> "TrainingFile | None":
+        framework = next((name for name, each in FRAMEWORKS.items() if re.search(each.sign, text)), None)
+        return TrainingFile(path, framework, text) if framework and not _vendor_of(text) else None
+
+    @property
+    def title(self) -> str:
+        return f"the {self.framework} metadata in {self.path}" if self.is_metadata else self.path
+
+    def read(self) -> Imported:
+        with in_file(self.title):
+            return FRAMEWORKS[self.framework].read(self.text)
+
+
+@dataclass(frozen=True)
 class VendorFile:
     path: str
     vendor: str
@@ -27,10 +76,11 @@ class VendorFile:
     @staticmethod
     def open(path: str) -> "VendorFile":
         text = read_text(path)
-        code = re.sub(r"#.*", "", text)
-        vendor = next((name for name, sign in _SIGNS.items() if re.search(sign, code)), None)
-        if vendor is None:
-            raise InputError(f"{path} is no AIPP cfg, Horizon yaml or RKNN script. If it is a recipe, use --recipe.")
+        if (vendor := _vendor_of(text)) is None:
+            theirs = ", ".join(f"{each.file_name} of {name}" for name, each in FRAMEWORKS.items())
+            raise InputError(
+                f"{path} is no AIPP cfg, Horizon yaml or RKNN script, and no {theirs}. If it is a recipe, use --recipe."
+            )
         return VendorFile(path, vendor, text)
 
     def inputs(self) -> list[Imported]:

@@ -115,7 +115,7 @@ def _is_ordered(color: str | None) -> bool:
 def doubts_about_file(request: Request, names: Sequence[str]) -> list[str]:
     """For whoever acts on a `--from` file. `names` are the model's inputs."""
     if not request.from_file:
-        return []
+        return list(request.notes)
     file = VendorFile.open(request.from_file)
     check = VENDORS[file.vendor].check
     assert check

@@ -1,15 +1,23 @@
 """Holding what is said of the inputs against the model's own."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph, Shape, is_static
 from prepfold.graph.limits import MAX_ELEMENTS
+from prepfold.graph.patterns import own_normalization
 from prepfold.graph.shapes import element_count, shape_text
+from prepfold.graph.storage import ModelLike
 from prepfold.inputs.describing import Input, check_names, describe_inputs, the_one
-from prepfold.options.request import Request
+from prepfold.inputs.training_files import chosen, found_for, mention, under_flags
+from prepfold.options.request import AUTO, Request
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
+from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.files import Chip
 
 
@@ -17,16 +25,56 @@ def inputs_of(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Input]:
     return {name: Input(shapes.get(name) or graph.shape(name), str(graph.dtype(name))) for name in graph.inputs}
 
 
-def describe_model(
-    graph: Graph, request: Request, shapes: Mapping[str, Shape], vendor: str | None = None, chip: Chip | None = None
-) -> dict[str, Description]:
-    moved = Record.of(graph.metadata).inputs
-    meant = [*request.descriptions, *[""] * bool(request.from_file)]
-    if again := next((name for name in moved for each in meant if each in ("", name)), None):
+def with_training_file(request: Request, graph: Graph, model: ModelLike) -> Request:
+    """A framework's `--from` file becomes part of the description. With no description, one at hand is mentioned."""
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    if not request.from_file:
+        is_described = request.descriptions or Record.of(graph.metadata).inputs
+        return request if is_described else replace(request, notes=mention(found_for(path, graph.metadata)))
+    if (file := chosen(request, path, graph.metadata)) is None:
+        return request
+    shapes = pinned_shapes(graph, request)
+    _check_not_moved(graph, list(request.input) or [""])
+    names = _pictures(inputs_of(graph, shapes), request)
+    said = f"--from auto reads {file.title}."
+    request = replace(request, from_file=None, input_shape=shapes, notes=(said,) * (request.from_file == AUTO))
+    for name in names:
+        declared = graph.shape(name) or ()
+        request = under_flags(request, file, name, shapes.get(name, declared), not is_static(declared[1:]))
+        if own_normalization(graph, name):
+            request = replace(request, notes=(*request.notes, *_twice(request.descriptions[name], name, file.title)))
+    return request
+
+
+def _pictures(inputs: Mapping[str, Input], request: Request) -> list[str]:
+    """The inputs that a file is about, which itself names none."""
+    images = [name for name, each in inputs.items() if len(each.shape or ()) == 4]
+    likely = [name for name in images if image_layouts(inputs[name].shape)] or images
+    tables = [name for name in request.descriptions if name in likely]
+    return list(request.input) or tables or [the_one(likely or list(inputs), "images", "--input NAME")]
+
+
+def _twice(said: Mapping[str, Any], name: str, title: str) -> tuple[str, ...]:
+    numbers = {key: said[key] for key in ("divisor", "mean", "std") if key in said}
+    note = (
+        f"{title} normalizes {name!r}, and the model begins with arithmetic of its own. If that is the same "
+        "normalization, it is done twice: add --divisor 1 --mean 0 --std 1."
+    )
+    return (note,) if Description(**numbers).normalizes else ()
+
+
+def _check_not_moved(graph: Graph, meant: Sequence[str]) -> None:
+    if again := next((name for name in Record.of(graph.metadata).inputs for each in meant if each in ("", name)), None):
         raise InputError(
             f"prepfold already moved the preprocessing of input {again!r} for this model; doing it again would "
             "normalize twice. Start from the original model, or drop the preprocessing flags."
         )
+
+
+def describe_model(
+    graph: Graph, request: Request, shapes: Mapping[str, Shape], vendor: str | None = None, chip: Chip | None = None
+) -> dict[str, Description]:
+    _check_not_moved(graph, [*request.descriptions, *[""] * bool(request.from_file)])
     return describe_inputs(inputs_of(graph, shapes), request, vendor, chip)
 
 

@@ -21,6 +21,7 @@ from prepfold.options.choices import (
 )
 
 RECIPE_FORMAT = 1
+AUTO = "auto"
 
 PER_INPUT: dict[str, values.Parser] = {
     "model_color": values.choice(MODEL_COLORS),
@@ -45,7 +46,7 @@ PER_INPUT: dict[str, values.Parser] = {
     "pad_value": values.numbers,
 }
 GENERAL: dict[str, values.Parser] = {
-    "from_file": lambda flag, value: str(value),
+    "from_file": lambda flag, value: AUTO if str(value).strip().lower() == AUTO else str(value),
     "input": values.names,
     "input_shape": values.shapes,
     "target": values.paths,
@@ -96,6 +97,10 @@ class Request:
     rknn_timeout: float | None = None
     atc_dynamic: str | None = None
     recipe: Path | None = None
+    training_file: str | None = None
+    """The `--from` file of a training framework, once it is merged into `descriptions`."""
+    notes: tuple[str, ...] = ()
+    """For the user, about such a file."""
 
     @property
     def only_target(self) -> str | None:
@@ -105,7 +110,7 @@ class Request:
 
     @property
     def files(self) -> tuple[PathLike | None, ...]:
-        return self.recipe, self.from_file, *self.target
+        return self.recipe, self.from_file, self.training_file, *self.target
 
 
 def read_options(
@@ -170,7 +175,7 @@ def _read_recipe(path: Path) -> _Layer:
                 entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
                 del entries[key]
         layer = _Layer.of(entries, GENERAL)
-    if "from_file" in layer.general:
+    if layer.general.get("from_file", AUTO) != AUTO:
         layer.general["from_file"] = str(path.parent / layer.general["from_file"])
     if targets := layer.general.get("target"):
         layer.general["target"] = tuple(str(path.parent / each) if each.endswith(".toml") else each for each in targets)

@@ -1,6 +1,7 @@
 """PaddleDetection's infer_cfg.yml, as its deploy/python/preprocess.py runs it on an RGB picture."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from prepfold.importers.frameworks.step_lists import known_steps
 from prepfold.options import values
 
 _FILTERS = {"0": "nearest", "1": "bilinear", "2": "bicubic", "3": "area"}
-_STEPS = {
+_STEPS: dict[str, dict[str, Any]] = {
     "Resize": {"target_size": None, "keep_ratio": True, "interp": 1},
     "LetterBoxResize": {"target_size": None},
     "Pad": {"size": None, "fill_value": 114},
@@ -26,8 +27,10 @@ _DRIFT = (
 )
 
 
-def read(text: str) -> list[Imported]:
-    listed = [Fields.of("Each step of Preprocess", each) for each in values.listed(Fields.of_yaml(text).get("Preprocess"))]
+def read(text: str) -> Imported:
+    listed = [
+        Fields.of("Each step of Preprocess", each) for each in values.listed(Fields.of_yaml(text).get("Preprocess"))
+    ]
     found = known_steps(
         ((str(each.get("type")), {k: v for k, v in each.entries.items() if k != "type"}) for each in listed), _STEPS
     )
@@ -36,7 +39,7 @@ def read(text: str) -> list[Imported]:
     order = list(found)
     if "pad_value" in geometry.said and "NormalizeImage" in order[: order.index(_padder(found))]:
         geometry = steps.together(geometry, steps.saying(pad_value=_as_pixels(geometry.said["pad_value"], numbers)))
-    return [steps.together(_with_stride(geometry, found), numbers)]
+    return steps.together(_with_stride(geometry, found), numbers)
 
 
 def _numbers(step: Fields) -> Imported:

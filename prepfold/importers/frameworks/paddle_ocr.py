@@ -22,7 +22,7 @@ _STEPS: dict[str, dict[str, Any]] = {
 _LINE_STEPS = ("RecResizeImg", "ClsResizeImg")
 
 
-def read(text: str) -> list[Imported]:
+def read(text: str) -> Imported:
     listed = values.listed(Fields.of_yaml(text).table("PreProcess").get("transform_ops"))
     named = [step for each in listed for step in Fields.of("Each step of transform_ops", each).entries.items()]
     found = known_steps((step for step in named if not _is_about_labels(step[0])), _STEPS)
@@ -34,8 +34,10 @@ def read(text: str) -> list[Imported]:
     if "DetResizeForTest" in found:
         parts.append(_page(found["DetResizeForTest"]))
     if step := found.get("NormalizeImage"):
-        parts.append(steps.normalizing(tidy([1 / step.positive("scale")])[0], step.numbers("mean"), step.numbers("std")))
-    return [steps.together(*parts, *(_line(name, found[name]) for name in _LINE_STEPS if name in found))]
+        parts.append(
+            steps.normalizing(tidy([1 / step.positive("scale")])[0], step.numbers("mean"), step.numbers("std"))
+        )
+    return steps.together(*parts, *(_line(name, found[name]) for name in _LINE_STEPS if name in found))
 
 
 def _is_about_labels(name: str) -> bool:

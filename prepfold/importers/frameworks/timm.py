@@ -20,7 +20,7 @@ _DEFAULTS = {
 }
 
 
-def read(text: str) -> list[Imported]:
+def read(text: str) -> Imported:
     document = Fields.of_json(text)
     given = document.table("pretrained_cfg") if "pretrained_cfg" in document else document  # Older files are flat.
     config, missing = given.over(_DEFAULTS), [key for key in _DEFAULTS if key not in given]
@@ -29,14 +29,12 @@ def read(text: str) -> list[Imported]:
     _, height, width = config.lengths("input_size", 3)
     arguments = document.table("model_args") if "model_args" in document else Fields({})
     is_rebuilt = "img_size" in arguments and config.switch("fixed_input_size")
-    return [
-        steps.together(
-            steps.filtering("interpolation", config.word("interpolation"), _FILTERS, antialias=True),
-            _geometry(config, arguments.size("img_size") if is_rebuilt else (width, height)),
-            steps.normalizing(255.0, config.numbers("mean"), config.numbers("std")),
-            steps.doubting(*[f"It has no {', '.join(missing)}, so timm's default is taken."] * bool(missing)),
-        )
-    ]
+    return steps.together(
+        steps.filtering("interpolation", config.word("interpolation"), _FILTERS, antialias=True),
+        _geometry(config, arguments.size("img_size") if is_rebuilt else (width, height)),
+        steps.normalizing(255.0, config.numbers("mean"), config.numbers("std")),
+        steps.doubting(*[f"It has no {', '.join(missing)}, so timm's default is taken."] * bool(missing)),
+    )
 
 
 def _geometry(config: Fields, size: Pair) -> Imported:

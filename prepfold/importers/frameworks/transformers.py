@@ -60,7 +60,7 @@ _NOT_ABOUT_PIXELS = (
 _CONVNEXT_STRETCHES_FROM = 384
 
 
-def read(text: str) -> list[Imported]:
+def read(text: str) -> Imported:
     given = Fields.of_json(text)
     given = given.table("image_processor") if "image_processor" in given else given  # As processor_config.json has it.
     name, guess = _processor(given)
@@ -73,7 +73,7 @@ def read(text: str) -> list[Imported]:
     }
     config = Fields(own).over(defaults)
     color = steps.saying(model_color="bgr") if config.switch("do_flip_channel_order") else steps.NOTHING
-    return [steps.together(guess, _strays(given, name), _geometry(config, name), _numbers(config), color)]
+    return steps.together(guess, _strays(given, name), _geometry(config, name), _numbers(config), color)
 
 
 def _processor(given: Fields) -> tuple[str, Imported]:

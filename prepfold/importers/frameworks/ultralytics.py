@@ -6,14 +6,14 @@ from prepfold.importers.base import Imported, Unfollowed
 from prepfold.importers.frameworks import steps
 from prepfold.importers.frameworks.fields import Fields
 
-KEYS = ("author", "description", "task", "head", "imgsz")
+KEYS = ("description", "task", "head", "imgsz")
 """Those of a model's metadata that matter here."""
 _LETTERBOXED = ("detect", "segment", "pose", "obb")
 
 
-def read(text: str) -> list[Imported]:
+def read(text: str) -> Imported:
     metadata = Fields.of_yaml(text).over({"head": "", "description": ""})
-    return [steps.together(_geometry(metadata), steps.normalizing(255.0))]
+    return steps.together(_geometry(metadata), steps.normalizing(255.0))
 
 
 def _geometry(metadata: Fields) -> Imported:
