@@ -70,7 +70,8 @@ def fitted_picture(rgba: Array, description: Description, fitting: Description) 
     if geometry is None or (size == geometry.model and not fitting.resize):
         return rgba
     padding = (np.ones(3) * fitting.pad_value)[:: -1 if description.model_color == "bgr" else 1]
-    return np.asarray(np.rint(fitted(rgba[None].astype(np.float32), geometry, (*padding, 255))[0]), np.uint8)
+    pixels = fitted(rgba[None].astype(np.float32), geometry, (*padding, 255), in_bytes=True)
+    return np.asarray(np.rint(pixels[0]), np.uint8)
 
 
 def as_graph_inputs(name: str, frame: Array, description: Description) -> dict[str, Array]:
@@ -100,19 +101,20 @@ def _kept_part(pixels: Array, geometry: Geometry) -> Array:
     return pixels
 
 
-def _filtered(pixels: Array, geometry: Geometry) -> Array:
-    """Along the rows first, as Pillow does."""
+def _filtered(pixels: Array, geometry: Geometry, in_bytes: bool) -> Array:
+    """Along the rows first, as Pillow does. With `in_bytes` it also rounds as Pillow does, after each axis."""
     for side, axis in ((0, 2), (1, 1)):
         index, weights = taps(geometry, side)
         shape = [-1 if each == axis else 1 for each in range(4)]
         terms = zip(index.T, weights.T.astype(np.float32), strict=True)
         pixels = np.asarray(sum(pixels.take(at, axis) * weight.reshape(shape) for at, weight in terms))
         pixels = pixels.clip(0, 255) if geometry.clips and (geometry.antialias or side) else pixels
+        pixels = np.floor(pixels + 0.5) if in_bytes and geometry.antialias else pixels
     return pixels
 
 
-def fitted(pixels: Array, geometry: Geometry, pad_value: tuple[float, ...]) -> Array:
-    window = (_kept_part if geometry.is_plain else _filtered)(pixels, geometry)
+def fitted(pixels: Array, geometry: Geometry, pad_value: tuple[float, ...], in_bytes: bool = False) -> Array:
+    window = _kept_part(pixels, geometry) if geometry.is_plain else _filtered(pixels, geometry, in_bytes)
     (x, y), (width, height) = geometry.offset, geometry.model
     canvas = np.empty((len(pixels), height, width, pixels.shape[3]), np.float32)
     canvas[:] = pad_value

@@ -69,6 +69,11 @@ def test_each_filter_is_the_librarys(cli, name, antialias, size):
     assert np.abs(in_graph(seeing(), pixels, **how) - expected).max() <= 1.2
 
 
+def test_a_picture_is_rounded_between_the_axes_as_in_pillow(cli):
+    pixels = picture(101, 75)
+    assert (packed(seeing(), pixels, **TRAINED, **BYTES) == as_trained(pixels).ravel()).mean() > 0.99
+
+
 @pytest.mark.parametrize("size", [(100, 75), (61, 90), (32, 32), (78, 72)])
 @pytest.mark.parametrize(("centering", "rounding"), [("down", np.floor), ("even", np.rint)])
 def test_the_shorter_side_and_a_crop(cli, size, centering, rounding):
