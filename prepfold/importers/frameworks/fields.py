@@ -58,7 +58,8 @@ class Fields:
         return Fields.of(key, self.get(key))
 
     def word(self, key: str) -> str:
-        return str(self.get(key)).strip().lower()
+        value = self.get(key)
+        return f"{value:g}" if isinstance(value, float) else str(value).strip().lower()
 
     def switch(self, key: str) -> bool:
         return key in self and values.switch(key, self.get(key))

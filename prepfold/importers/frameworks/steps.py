@@ -36,7 +36,7 @@ def filtering(key: str, value: str, filters: Mapping[str, str], antialias: bool)
     """`filters` has prepfold's name for each of the library's."""
     if value in filters:
         return saying(filter=filters[value], antialias=antialias)
-    gap = Gap(f"the filter {key} = {value}", ("filter",), "Choose the nearest one, such as --filter bicubic.")
+    gap = Gap(f"the filter {key} = {value!r}", ("filter",), "Choose the nearest one, such as --filter bicubic.")
     return replace(saying(antialias=antialias), gaps=(gap,))
 
 

@@ -73,7 +73,7 @@ def test_a_letterbox_for_a_line_of_text_is_padded_as_in_paddleocr(tmp_path):
         (detection(KEEP), "keep_ratio and no Pad"),
         (detection(KEEP | {"max_size": 1333}), "Resize with max_size"),
         (detection(KEEP, PAD | {"size": 96}), "Pad to 96x96"),
-        (detection(STRETCH | {"interp": 4}), "interp = 4"),
+        (detection(STRETCH | {"interp": 4}), "interp = '4'"),
         (detection(STRETCH, {"type": "PadStride", "stride": 128}), "PadStride"),
         (detection(NORMALIZE, NORMALIZE), "second NormalizeImage"),
         (detection("Resize"), "must be a table"),

@@ -9,7 +9,7 @@ OBLONG = {"height": 24, "width": 40}
 SQUARE = pillow((32, 32), BILINEAR)
 PROCESSORS = [
     ("ViT", {"size": 32}, SQUARE, HALF),
-    ("ViT", {"size": OBLONG, "resample": 4}, pillow((40, 24), BOX), HALF),
+    ("ViT", {"size": OBLONG, "resample": 4.0}, pillow((40, 24), BOX), HALF),
     ("ViT", {"size": [24, 40], "image_mean": None}, pillow((40, 24), BILINEAR), HALF),
     ("ViT", {"size": 32, "do_normalize": False, "image_mean": [9, 9, 9]}, SQUARE, (0, 1)),
     ("ViT", {"size": 32, "do_rescale": False}, SQUARE, (*HALF, 1)),
@@ -82,7 +82,7 @@ def processor(name, **config):
 @pytest.mark.parametrize(
     ("config", "named", "flags"),
     [
-        (processor("ViT", resample=1), "resample = 1", {"filter": "bicubic"}),
+        (processor("ViT", resample=1), "resample = '1'", {"filter": "bicubic"}),
         (processor("Detr", size={"shortest_edge": 32, "longest_edge": 64}), "longest_edge", {"fit": "stretch"}),
         (processor("CLIP", do_center_crop=False), "shortest_edge without a crop", {"fit": "cover"}),
         (processor("CLIP", size=24, crop_size=32), "a crop of 32x32", {"resize": 32}),
