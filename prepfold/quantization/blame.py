@@ -21,7 +21,8 @@ def worst_first(losses: Losses) -> tuple[LayerLoss, ...]:
     gains = {layer: decibels(1 - noise / losses.total) for layer, noise in zip(layers, losses.by_layer, strict=True)}
     tried = [layers[at] for at in order[:_TRIED] if shares[at] >= _NOTABLE]
     for layer, noise in zip(tried, losses.without(tried), strict=True):
-        gains[layer] = decibels(noise) - decibels(losses.whole)
+        # Two layers' errors can cancel by chance, which must not clear either.
+        gains[layer] = max(gains[layer], decibels(noise) - decibels(losses.whole))
     pictures = losses.pictures[:_PICTURES_IN_MEMORY]
     exact = list(map(replica.exact, pictures))
     rounded = [replica.rounded({name: each[name] for name in replica.graph.inputs}) for each in pictures]
@@ -36,7 +37,7 @@ def worst_first(losses: Losses) -> tuple[LayerLoss, ...]:
             op="+".join(dict.fromkeys(node.op for node in layer.work)) or layer.main.op,
             tensor=tensor,
             position=position,
-            gain_db=max(gains[layer], 0.0),
+            gain_db=gains[layer] + 0.0,
             share=float(shares[position]),
             snr_db=snr_db(*pairs) if is_comparable else None,
             causes=weaknesses(replica, layer, exact) if layer in explained else (),

@@ -165,3 +165,12 @@ def test_it_is_within_3_db_of_rknns_simulator(corpus, name):
     pictures = (corpus / "photos" / each for each in ("calibration", "test"))
     ours = forecast(corpus / "models" / f"{name}.onnx", "rk3588", *pictures)
     assert ours == pytest.approx(recorded()["rk3588"][name], abs=3)
+
+
+@pytest.mark.slow
+def test_yolox_is_ruined_by_its_stem(corpus):
+    """In RKNN's simulator, keeping the Convs 41 to 47 in fp16 brings back every detection."""
+    pictures = {"calibration": corpus / "photos" / "calibration", "images": corpus / "photos" / "test"}
+    model = corpus / "models" / "yolox_nano_decoded.onnx"
+    result = prepfold.accuracy(model, target="rk3588", model_color="bgr", fit="letterbox", cut="auto", **pictures)
+    assert {"Conv_41", "Conv_44", "Conv_47"} <= {each.name for each in result.layers[:5]}
