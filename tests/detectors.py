@@ -82,3 +82,26 @@ def anchor_head():
     centres = net.op("Mul", net.op("Add", net.op("Mul", "xy", f32(2)), grid), f32(32))
     sides = net.op("Mul", net.op("Pow", net.op("Mul", "wh", f32(2)), f32(2)), f32(30, 60, 120).reshape(1, 3, 1, 1, 1))
     return net.model(net.op("Reshape", net.op("Concat", centres, sides, "scores", axis=4), i64(1, -1, 7)))
+
+
+def with_names(names):
+    """A Conv has the first name, the input the last, and Adds behind the Conv the others."""
+    net = Net(13)
+    x = net.conv(net.input([1, 3, 16, 16], names[-1]), 3, 8, name=names[0])
+    model = net.model(*(net.op("Add", x, f32(number), name=name) for number, name in enumerate(names[1:-1])), x)
+    model.doc_string = model.graph.name = model.graph.doc_string = model.producer_name = "*/ #error text"
+    return model
+
+
+def bright_cells():
+    """A detector that works: each cell of 8 pixels is a box, and its scores say whether it is red or blue."""
+    net = Net(13)
+    weights = np.zeros((6, 3, 8, 8), np.float32)
+    weights[4], weights[5] = (f32(*each).reshape(3, 1, 1) * 20 / 64 for each in [(1, -1, -1), (-1, -1, 1)])
+    x = net.op("Conv", net.input([1, 3, SIZE, SIZE]), weights, f32(0, 0, 0, 0, -12, -12), strides=[8, 8], name="head")
+    net.nodes.append(
+        helper.make_node("Split", [net.op("Reshape", x, i64(1, 6, -1)), net.constant(i64(4, 2))], ["b", "s"], axis=1)
+    )
+    centres = np.indices((8, 8), np.float32)[::-1].reshape(2, -1) * 8 + 4
+    boxes = net.op("Add", "b", np.vstack([centres, np.full_like(centres, 8)])[None])
+    return net.model(net.op("Concat", boxes, net.op("Sigmoid", "s"), axis=1, name="output"))

@@ -12,6 +12,7 @@ from prepfold.building.attempts import Search, Trial
 from prepfold.building.layout import Layout
 from prepfold.building.samples import calibration_set
 from prepfold.building.workshop import Workshop
+from prepfold.codegen.runners import Code, Runners
 from prepfold.graph.storage import model_files
 from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import write_files
@@ -26,14 +27,16 @@ class Delivery:
     sources: Sequence[object]
     """Never to be overwritten."""
     notes: Sequence[str]
+    runners: Runners
 
     def compiled(self, workshop: Workshop, search: Search, trial: Trial) -> Build:
         layout, converted, result = self.layout, trial.converted, trial.compiled
         # A failure must not leave an earlier model beside files that no longer make it.
         keeps_earlier = not trial.built and layout.artifact.exists()
-        settings = _ready(converted.settings(layout.order(converted, workshop.level)))
+        settings = _ready(converted.settings(order := layout.order(converted, workshop.level)))
+        code = self.runners.code(converted, order) if trial.built else Code()
         log = layout.beside(".log" if trial.built else ".failed.log")
-        files: Files = {log: [result.log.encode()]}
+        files = code.files | {log: [result.log.encode()]}
         samples = {} if keeps_earlier else self._samples(workshop.packed(converted))
         files |= {} if keeps_earlier else samples | converted.files(layout.body, settings)
         reproducer = None
@@ -52,7 +55,7 @@ class Delivery:
             report = converted.report(layout.body, settings, result.compilation, notes)
         self._write(files, samples)
         return _build(
-            report,
+            code.added_to(report),
             problem=None if trial.built else f"nothing builds: {result.compilation.error}",
             artifact=str(layout.artifact) if trial.built else None,
             cpu_layers=trial.cpu_layers if trial.built else None,
@@ -64,7 +67,8 @@ class Delivery:
         )
 
     def not_compiled(self, converted: Converted, calibration: Sequence[Sample]) -> Build:
-        settings = converted.settings(self.layout.order(converted, None))
+        settings = converted.settings(order := self.layout.order(converted, None))
+        code = self.runners.code(converted, order)
         settings, notes = _ready(settings) if calibration else settings, list(self.notes)
         report = converted.report(self.layout.body, settings, None, notes)
         with tempfile.TemporaryDirectory() as scratch:
@@ -72,10 +76,10 @@ class Delivery:
                 packed = calibration_set(converted, calibration)
                 write_files(packed.files(Path(scratch, self.layout.calibration.name), iter))
             samples = self._samples(Path(scratch))
-            self._write(samples | converted.files(self.layout.body, settings), samples)
+            self._write(samples | code.files | converted.files(self.layout.body, settings), samples)
         folder = str(next(iter(samples)).parent) if samples else None
         empty = dict.fromkeys(("problem", "artifact", "cpu_layers", "accuracy", "log", "reproducer"))
-        return _build(report, attempts=(), calibration=folder, **empty)
+        return _build(code.added_to(report), attempts=(), calibration=folder, **empty)
 
     def _samples(self, packed: Path) -> Files:
         files = sorted(path for path in packed.rglob("*") if path.is_file())

@@ -88,6 +88,7 @@ def _finish(
 @flags.rewriting
 @flags.passes
 @flags.images
+@flags.runner
 @click.option("--strict", is_flag=True, help="Exit 1 if findings are left.")
 @flags.judging
 @flags.toolchain
@@ -121,6 +122,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.description
 @flags.rewriting
 @flags.passes
+@flags.runner
 @click.option("--optimize", metavar="LEVEL", help="The compiler's own level: 0 to 3 for RKNN, O0 to O3 for hb_mapper.")
 @click.option("--tune", is_flag=True, help="Search for a more accurate int8 build.")
 @click.option("--max-cost", type=float, metavar="TIMES", help="For --tune: most traffic, over a plain build's. [1.3]")

@@ -99,6 +99,12 @@ calibration = _flag(
     "The converter's calibration pictures: a folder or a dataset.txt. Repeatable.",
     multiple=True,
 )
+runner = _flag(
+    "--runner",
+    "python|c",
+    "Write code for the board: a Python runner, or a C header and tail. Repeatable.",
+    multiple=True,
+)
 tail = _flag("--tail", "FILE", "The tail of a model that was cut. [STEM.tail.onnx beside it]")
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 

@@ -15,6 +15,7 @@ from prepfold.building.layout import Layout
 from prepfold.building.start import NO_CALIBRATION, start, with_static_shapes
 from prepfold.building.tuning import Tuner
 from prepfold.building.workshop import Workshop
+from prepfold.codegen.runners import Runners
 from prepfold.compiling.interpreter import tool_for, toolchain_for
 from prepfold.errors import InputError
 from prepfold.graph import Graph
@@ -48,6 +49,7 @@ def build(
     min_snr: float | None = None,
     strict: bool = False,
     passes: Sequence[UserPass] = (),
+    runner: str | Sequence[str] = (),
     progress: Progress = iter,
     on_step: Callable[[str], None] = lambda text: None,
     **options: Unpack[ToolchainOptions],
@@ -56,6 +58,7 @@ def build(
 
     `calibration` and `images` are pictures, folders or lists: to calibrate on, and to judge on.
     `tune` searches for the most accurate build within `max_cost` times the plain one's memory traffic.
+    `runner` is `python`, `c` or both: code for the board, written beside `output`.
     `on_step` is told what happens, a line at a time. A build that fails raises nothing: see `passed` and `problem`.
     """
     request = read_options(options, TOOLCHAIN, defaults={"cut": ("auto",)})
@@ -72,16 +75,20 @@ def build(
     sources = [model, *original.data_files, *request.files, *calibrating.files, *testing.files, *pass_files(passes)]
     refuse_overwriting([output], sources)
     refuse_overwriting([layout.body], sources)
+    runners = Runners.of(runner, layout.artifact, [*testing.files, *calibrating.files], sources)
     with toolchain_for(chip, request.toolchain, request.timeout) if tool else nullcontext() as toolchain:
         if tool and chip.precision == "int8" and not calibrating.samples and not is_quantized(original):
             raise InputError(NO_CALIBRATION + ("; or --precision fp16." if "fp16" in chip.precisions else "."))
         request = with_static_shapes(original, request) if tool else request
         given = start(model, original, request, (calibrating, testing), passes, progress)
-        delivery = Delivery(layout, sources, given.notes)
+        runners.check(original, given.job)
+        delivery = Delivery(layout, sources, given.notes, runners)
         with blaming_if_broken(original):
             if toolchain is None:
                 result = delivery.not_compiled(Converted.of(original, given.job, given.own), calibrating.samples)
             else:
+                if "c" in runners.languages:  # Before the compiler's minutes are spent.
+                    runners.try_tail(Converted.of(original, given.job, given.own))
                 pictures = given.pictures.with_some_held_out() if tune else given.pictures
                 workshop = Workshop(toolchain, layout, pictures, level, strict, progress)
                 search = workshop.search(original, given.own, on_step)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from prepfold.assessment.compiler import ask_compiler, check_compiler
 from prepfold.assessment.conversion import Converted
+from prepfold.codegen.runners import Code, Runners
+from prepfold.errors import InputError
 from prepfold.graph.storage import ModelLike, load_graph, tail_beside
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
@@ -30,6 +32,7 @@ def convert(
     *,
     passes: Sequence[UserPass] = (),
     images: Sequence[PathLike] = (),
+    runner: str | Sequence[str] = (),
     progress: Progress = iter,
     **options: Unpack[CompilerOptions],
 ) -> Conversion:
@@ -37,6 +40,7 @@ def convert(
 
     `passes` are functions that edit a `gs.Graph`, or their places as `FILE.py[:FUNCTION]`.
     `images` are pictures, or folders of them, to verify on besides the built-in probes.
+    `runner` is `python`, `c` or both: code for the board, written beside `output`.
     `progress` wraps the list of passes, and then that of the probes.
     Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully or
     one of `passes` changes the results.
@@ -46,13 +50,19 @@ def convert(
     pictures = PictureSet.of(images)
     sources = [model, *original.data_files, *request.files, *images, *pictures.files, *pass_files(passes)]
     refuse_overwriting([] if output is None else [output], sources)
+    path = None if output is None else Path(output)
+    if runner and not path:
+        raise InputError("`runner` writes its files beside `output`. Name one.")
+    runners = path and Runners.of(runner, path, pictures.files, sources)
     job = replace(make_job(original, request, pictures.files, progress), tail=tail_beside(original, model))
     check_compiler([job.target], request)
+    if runners:
+        runners.check(original, job)
     with blaming_if_broken(original):
         converted = Converted.of(original, job, user_passes(passes, job.probes))
-        path = None if output is None else Path(output)
-        settings = converted.settings(converted.order(path))
+        settings = converted.settings(order := converted.order(path))
+        code = runners.code(converted, order) if runners else Code()
         report = converted.report(path, settings, ask_compiler(converted.graph, job.target, request), pictures.notes)
     if path:
-        write_files(converted.files(path, settings), sources)
-    return replace(report, output=None if output is None else str(output))
+        write_files(code.files | converted.files(path, settings), sources)
+    return replace(code.added_to(report), output=None if output is None else str(output))

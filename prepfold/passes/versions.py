@@ -62,8 +62,11 @@ def _first_accepted(graph: Graph, job: Job, versions: Iterable[int], at: Callabl
 
 def _move_opset(graph: Graph, job: Job, candidates: Iterable[int]) -> Outcome:
     opset = _first_accepted(graph, job, candidates, _at_opset)
-    if opset is None:
-        return Outcome(graph)
+    return Outcome(graph) if opset is None else move_to_opset(graph, job, opset)
+
+
+def move_to_opset(graph: Graph, job: Job, opset: int) -> Outcome:
+    """The graph stays as it is if any node cannot move."""
     standard = (kind for kind in DECOMPOSITIONS if "." not in kind)
     lacking = {op for op in standard if not history.schema(op, opset) or history.unreviewed(op, graph.opset, opset)}
     plain = rewrite_each(graph, job, lacking, lambda b, node: Change(node=node.label, summary=spell_out(b, node)))

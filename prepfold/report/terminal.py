@@ -41,6 +41,7 @@ def show_next(command: Sequence[str]) -> None:
 def show_conversion(result: Conversion) -> None:
     line((wording.verdict(result), "bold green" if all(each.passed for each in result.targets) else "bold yellow"))
     show_details(result)
+    section(wording.CODE_TITLE, ([path] for path in result.runners))
 
 
 def show_details(result: Conversion) -> None:

@@ -103,6 +103,7 @@ def build_rows(result: Build) -> list[tuple[str, str]]:
         "float body": result.output and f"{result.output}: {_evidence(result)}",
         "tail": result.tail and f"{result.tail}: run it on the host, on the model's outputs",
         "settings": result.settings and result.settings.file,
+        "code": ", ".join(result.runners),
         "calibration": result.calibration,
         "log": result.log,
         "on the CPU": result.artifact and (_counted_ops(each.op_type for each in result.cpu_layers or ()) or "nothing"),
@@ -121,6 +122,9 @@ def _evidence(result: Conversion) -> str:
         return f"{passes}, NOT fully verified"
     kind = "APPROXIMATE" if any(check.tolerance is None for check in checks) else "verified"
     return f"{passes}, {kind}, largest error {max(check.max_error for check in checks):.1e}"
+
+
+CODE_TITLE = "Code for the board, which has not run on one"
 
 
 def cut_title(result: Conversion) -> str:

@@ -116,6 +116,8 @@ class Conversion(Result):
     """The tail's file, if the model was cut and written."""
     body_outputs: tuple[BodyOutput, ...] = ()
     """If the model was cut: in the order in which the tail takes them."""
+    runners: tuple[str, ...] = ()
+    """The files of code for the board that were written."""
     targets: tuple[Assessment, ...]
     """The one target, if one was named."""
     passes: tuple[PassReport, ...]

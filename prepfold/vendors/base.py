@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,6 +106,15 @@ class NativeBuffer:
     notes: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class PythonRuntime:
+    """The vendor's part of a Python runner."""
+
+    template: Path
+    """Of a class `Chip(simulator)`, with `run(inputs)` and `close()`."""
+    values: Callable[[Order], Mapping[str, str]]
+
+
 Tensors = Mapping[str, Array]
 
 
@@ -138,7 +147,10 @@ class Vendor:
     calibration: Callable[[Chip], CalibrationFormat] = lambda chip: CalibrationFormat()
     native_buffer: Callable[[Array, Chip | None, Attributes, Callable[[], Interval]], NativeBuffer] | None = None
     """For a tensor, as the NPU itself reads it. The last argument gives the range of such tensors."""
+    native_stride: Callable[[int, Chip], int | None] = lambda width, chip: None
+    """The pixels in a row of a picture that the NPU itself reads, if that is known."""
 
+    python_runtime: PythonRuntime | None = None
     tool: Callable[[Chip], "Tool | None"] = lambda chip: None
     """Its compiler, where prepfold can run it."""
 

@@ -1,9 +1,10 @@
 """Rockchip's RKNN."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import CalibrationFormat, Vendor
+from prepfold.vendors.base import CalibrationFormat, PythonRuntime, Vendor
 from prepfold.vendors.rknn import pass_through, settings
 
 if TYPE_CHECKING:
@@ -26,5 +27,10 @@ VENDOR = Vendor(
     frame_notes=pass_through.frame_notes,
     calibration=lambda chip: CalibrationFormat(documented=True, normalized_by_tool=True, holds_codes=True),
     native_buffer=pass_through.native_buffer,
+    native_stride=lambda width, chip: pass_through.row_pixels(width, chip.lanes),
+    python_runtime=PythonRuntime(
+        Path(__file__).with_name("runtime.py.j2"),
+        lambda order: {"artifact": settings.artifact_name(order), "script": Path(str(order.file)).name},
+    ),
     tool=_tool,
 )

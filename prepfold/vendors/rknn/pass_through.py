@@ -43,10 +43,14 @@ def frame_notes(d: Description, chip: Chip) -> Iterator[str]:
         yield "Its rows are dense, which is right for pass_through = 0 only. Otherwise use --native."
 
 
+def row_pixels(width: int, lanes: int) -> int:
+    return -(-width // lanes) * lanes
+
+
 def _input_layout(shape: tuple[int, ...], lanes: int) -> Layout:
     """Pictures are NHWC with rows padded to whole blocks; other tensors are NC1HWC2."""
     if shape[1] in (1, 3, 4):
-        return Layout(shape, shape[1], -(-shape[3] // lanes) * lanes)
+        return Layout(shape, shape[1], row_pixels(shape[3], lanes))
     return Layout(shape, lanes, shape[3])
 
 

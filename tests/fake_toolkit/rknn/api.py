@@ -1,5 +1,6 @@
 """Stands in for rknn-toolkit2, to fail on demand. FAKE_RKNN says how, and at which op."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -25,7 +26,7 @@ class RKNN:
         self.mean, self.std = (np.reshape(each[0], (-1, 1, 1)) for each in (mean_values, std_values))
         self.disabled, self.error = disable_rules, ERRORS[others.get("quantized_algorithm", "normal")]
 
-    def load_onnx(self, model):
+    def load_onnx(self, model, **pinned):
         self.model = onnx.load(model)
         return 0
 
@@ -77,14 +78,22 @@ class RKNN:
             time.sleep(100)
 
     def export_rknn(self, path):
+        self.model.doc_string = json.dumps([self.mean.tolist(), self.std.tolist()])
         Path(path).write_bytes(self.model.SerializeToString())
         return 0
 
     def init_runtime(self):
         return 0
 
-    def inference(self, inputs, data_format):
-        """Every output is 1% too large as a rule, which is 40 dB."""
+    def inference(self, inputs, data_format=None):
+        """Every output is 1% too large as a rule, which is 40 dB. With FAKE_RKNN=exact it is right."""
         session = onnxruntime.InferenceSession(self.model.SerializeToString())
-        feed = ((inputs[0] - self.mean) / self.std).astype(np.float32)
-        return [(1 + self.error) * each for each in session.run(None, {session.get_inputs()[0].name: feed})]
+        inputs = [each.transpose(0, 3, 1, 2) if each.ndim == 4 and not data_format else each for each in inputs]
+        inputs[0] = (inputs[0] - self.mean) / self.std
+        types = (onnx.helper.tensor_dtype_to_np_dtype(e.type.tensor_type.elem_type) for e in self.model.graph.input)
+        feeds = {e.name: x.astype(dtype) for e, x, dtype in zip(session.get_inputs(), inputs, types, strict=False)}
+        error = 0 if os.environ.get("FAKE_RKNN") == "exact" else self.error
+        return [(1 + error) * each for each in session.run(None, feeds)]
+
+    def release(self):
+        pass

@@ -1,0 +1,57 @@
+"""Whether YOLOX's generated Python runner prints the float model's boxes, in the simulator.
+
+python -m benchmarks.runners yolox_nano_decoded.onnx PHOTOS PYTHON, where PHOTOS has calibration/ and test/.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import prepfold
+from benchmarks.corpus import description
+from benchmarks.detections import SURE, Score, _detections, _matched, _session
+
+
+def runner_score(model: Path, photos: Path, folder: Path, python: str, **options: object) -> Score:
+    """In each picture's own pixels."""
+    options |= {"fit": "letterbox", "anchor": "top-left", "target": "rk3588", **description(model)}
+    result = prepfold.build(
+        model, folder / "net.rknn", calibration=photos / "calibration", toolchain=python, runner="python", **options
+    )
+    pictures = sorted((photos / "test").iterdir())
+    shown = subprocess.run([python, *result.runners, *pictures], check=True, capture_output=True, text=True).stdout
+    session, counts = _session(model), np.zeros(3, int)
+    for path, text in zip(pictures, re.split(r"(?m)^  'output'", shown)[1:], strict=True):
+        rows = re.findall(r"class (\d+), score (\S+), box (.*)", text)
+        printed = [(float(score), (int(kind), np.array(box.split(), float))) for kind, score, box in rows]
+        sure, possible = _float_boxes(session, cv2.imread(str(path)))
+        claimed = [each for score, each in printed if score >= SURE]
+        kept = _matched(sure, [each for _, each in printed])
+        counts += kept, len(sure), len(claimed) - _matched(claimed, possible)
+    return Score(*map(int, counts))
+
+
+def _float_boxes(session, picture: np.ndarray) -> list[list]:
+    """The sure ones and the possible ones, with the picture fitted as YOLOX's own code does."""
+    [given], size = session.get_inputs(), picture.shape[1::-1]
+    ratio = min(given.shape[3] / size[0], given.shape[2] / size[1])
+    resized = cv2.resize(picture, (int(size[0] * ratio), int(size[1] * ratio)))
+    canvas = np.full((*given.shape[2:], 3), 114, np.float32)
+    canvas[: resized.shape[0], : resized.shape[1]] = resized
+    outputs = session.run(None, {given.name: canvas.transpose(2, 0, 1)[None]})
+    both = _detections(outputs, SURE), _detections(outputs)
+    return [[(kind, (box / ratio).clip(0, size * 2)) for kind, box in found] for found in both]
+
+
+if __name__ == "__main__":
+    print("| Build | Boxes found | Invented |\n|---|---|---|")
+    for label, how in {"fp16": {"precision": "fp16"}, "int8, tuned": {"tune": True, "min_snr": 8}}.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            print(
+                f"| {label} | {runner_score(*map(Path, (*sys.argv[1:3], scratch)), sys.argv[3], **how)} |", flush=True
+            )

@@ -1,0 +1,157 @@
+"""What `--runner` asks for: whether it can be had, and its files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from prepfold.assessment.conversion import Converted, Files
+from prepfold.codegen.c_tail import tail_source
+from prepfold.codegen.detector import layout_on
+from prepfold.codegen.interface import Interface
+from prepfold.codegen.text import SIGNATURE, TEMPLATES, c_prefix, rendered
+from prepfold.errors import InputError
+from prepfold.graph import Graph, is_static
+from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
+from prepfold.graph.shapes import shape_text
+from prepfold.graph.storage import tail_path
+from prepfold.io.writing import refuse_overwriting
+from prepfold.options import values
+from prepfold.passes.job import Job
+from prepfold.preprocess.resolve import image_layouts
+from prepfold.quantization.detections import FOUND_AGAIN, SUPPRESSED
+from prepfold.results import Conversion
+from prepfold.vendors.base import Order
+from prepfold.vendors.registry import VENDORS, vendor_of
+
+R = TypeVar("R", bound=Conversion)
+
+_SUFFIXES = {"python": (".run.py",), "c": (".h", ".tail.c")}
+_NO_PICTURES = "The runner prints no detections, since there was no picture to recognize boxes on. Add --images."
+
+
+@dataclass(frozen=True)
+class Code:
+    texts: dict[Path, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> Files:
+        return {path: [text.encode()] for path, text in self.texts.items()}
+
+    def added_to(self, result: R) -> R:
+        return replace(result, runners=tuple(map(str, self.texts)), warnings=(*result.warnings, *self.warnings))
+
+
+@dataclass(frozen=True)
+class Runners:
+    languages: frozenset[str]
+    output: Path
+    """The files lie beside it, and share its stem."""
+    pictures: Sequence[Path]
+
+    @staticmethod
+    def of(asked: str | Sequence[str], output: Path, pictures: Sequence[Path], sources: Sequence[object]) -> "Runners":
+        languages = frozenset(values.choice(_SUFFIXES)("--runner", each) for each in values.listed(asked))
+        runners = Runners(languages, output, [path for path in pictures if path.suffix.lower() != ".npy"])
+        paths = [runners._path(suffix) for language in sorted(languages) for suffix in _SUFFIXES[language]]
+        if output in paths:
+            raise InputError(f"--runner writes {output} itself. Give -o another suffix.")
+        refuse_overwriting(paths, sources)
+        return runners
+
+    def check(self, original: Graph, job: Job) -> None:
+        """What can be refused before anything is converted."""
+        if not self.languages:
+            return
+        if TAIL_KEY in original.metadata and not job.tail:
+            raise InputError("--runner needs the tail of this model, which was cut. Put STEM.tail.onnx beside it.")
+        shapes = {name: job.shapes.get(name) or original.shape(name) for name in original.inputs}
+        for name, shape in shapes.items():
+            # The vendor's script fixes a dynamic batch at 1, but the tail keeps it.
+            if shape is None or not is_static(shape if "c" in self.languages else shape[1:]):
+                raise InputError(
+                    f"--runner needs fixed sizes, and input {name!r} is {shape_text(shape)}. "
+                    "Pin it, as in --input-shape 1,3,640,640."
+                )
+        if "python" in self.languages:
+            _check_for_python(original, job, {name: shape or () for name, shape in shapes.items()})
+
+    def try_tail(self, converted: Converted) -> None:
+        """Raises what `code` would for this tail."""
+        self._c_tail(converted)
+
+    def code(self, converted: Converted, order: Order) -> Code:
+        """`order` says where the model and the vendor's files will be."""
+        texts: dict[Path, str] = {}
+        if self.languages:
+            interface = Interface.of(converted.graph, converted.tail, converted.job.target)
+        if "python" in self.languages:
+            texts[self._path(".run.py")] = self._python(converted, interface, order)
+        if "c" in self.languages:
+            texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
+        earlier = (self._path(suffix) for suffixes in _SUFFIXES.values() for suffix in suffixes)
+        stale = [path for path in earlier if path not in texts and path != self.output and _is_ours(path)]
+        warnings = [f"{path} is from an earlier run, and may not go with this model. Delete it." for path in stale]
+        return Code(texts, (*warnings, *[_NO_PICTURES] * ("python" in self.languages and not self.pictures)))
+
+    def _path(self, suffix: str) -> Path:
+        return self.output.parent / (self.output.stem + suffix)
+
+    def _python(self, converted: Converted, interface: Interface, order: Order) -> str:
+        runtime = vendor_of(converted.job.target).python_runtime
+        assert runtime
+        return rendered(
+            TEMPLATES / "run.py.j2",
+            model=interface,
+            frames=list(interface.frames.values()),
+            runtime=rendered(runtime.template, **runtime.values(order)),
+            tail=converted.tail and tail_path(order.model).name,
+            boxes=layout_on(converted, self.pictures),
+            least_score=FOUND_AGAIN,
+            suppressed=SUPPRESSED,
+        )
+
+    def _header(self, converted: Converted, interface: Interface) -> str:
+        chip = converted.job.target
+        return rendered(
+            TEMPLATES / "header.h.j2",
+            model=interface,
+            prefix=c_prefix(self.output.stem),
+            has_tail=converted.tail is not None,
+            item_size=lambda dtype: np.dtype(dtype).itemsize,
+            native_stride=lambda width: vendor_of(chip).native_stride(width, chip),
+        )
+
+    def _c_tail(self, converted: Converted) -> dict[Path, str]:
+        tail = converted.tail if "c" in self.languages else None
+        return {self._path(".tail.c"): tail_source(tail, c_prefix(self.output.stem))} if tail else {}
+
+
+def _check_for_python(original: Graph, job: Job, shapes: dict[str, tuple[int | str, ...]]) -> None:
+    if not vendor_of(job.target).python_runtime:
+        known = " or ".join(name.upper() for name, vendor in VENDORS.items() if vendor.python_runtime)
+        raise InputError(
+            f"--runner python is for {known} chips. Name one with --target, or use --runner c, which is for any."
+        )
+    images = [name for name, shape in shapes.items() if name in job.probes.descriptions or image_layouts(shape)]
+    if not images:
+        raise InputError("--runner python feeds pictures, and no input of this model is an image. Use --runner c.")
+    for name in images:
+        if isinstance(batch := shapes[name][0], int) and batch != 1:
+            raise InputError(
+                f"--runner python feeds one picture at a time, and input {name!r} takes {batch}. "
+                "Export the model with a batch of 1, or use --runner c."
+            )
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return SIGNATURE.encode() in file.read(200)
+    except OSError:
+        return False

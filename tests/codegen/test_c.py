@@ -1,0 +1,156 @@
+"""The header and the tail in C, judged by gcc and onnxruntime."""
+
+import json
+import sys
+from pathlib import Path
+
+import detectors
+import onnx
+import pytest
+from compiled import GCC, HOSTILE, assert_tail_matches, printed
+from support import noise
+
+import prepfold
+from models.net import Net
+
+pytestmark = pytest.mark.usefixtures("cli")
+
+
+@pytest.fixture
+def generator():
+    pytest.importorskip("emx_onnx_cgen", reason="emx-onnx-cgen is not installed: pip install '.[c]'")
+
+
+def small(height=20, width=30):
+    net = Net()
+    return net.model(net.conv(net.input([1, 3, height, width]), 3, 4, name="y"))
+
+
+def old_split():
+    net, x = detectors.trunk(11)
+    net.nodes.append(onnx.helper.make_node("Split", [x], ["a", "b"], axis=1, split=[2, 6]))
+    return net.model(net.op("Exp", "a"), net.op("Softmax", "b", axis=1))
+
+
+def large_constant():
+    net, x = detectors.trunk()
+    return net.model(net.op("Add", x, noise(16, 8, 16, 16)))
+
+
+HEADS = ["distribution_head", "best_of_head", "argmax_head", "rescaled_by_an_input", "anchor_head"]
+
+
+@pytest.mark.parametrize("make", [*(getattr(detectors, name) for name in HEADS), old_split, large_constant])
+def test_a_tail_computes_what_onnxruntime_does(generator, make):
+    result = prepfold.convert(make(), "net.onnx", cut="features", runner="c")
+    assert result.runners == ("net.h", "net.tail.c")
+    assert_tail_matches(result, "net_tail")
+
+
+def test_names_stay_text_and_two_models_link(generator):
+    stems = ['9 "*\\??-\n模型', '9 "*\\??-\n网络']
+    results = [
+        prepfold.convert(detectors.with_names(HOSTILE), f"{s}.onnx", cut=[HOSTILE[0]], runner="c") for s in stems
+    ]
+    headers, sources = zip(*(each.runners for each in results), strict=True)
+    assert all(Path(path).read_bytes().isascii() for path in (*headers, *sources))
+    first, second = (Path(each).read_text().split("\nint ")[-1].split("_tail(")[0] for each in headers)
+    macros = ["INPUT0", "OUTPUT0", *(f"RESULT{n}" for n in range(8))]
+    statements = "".join(f'printf("%s|", {first.upper()}_{each}_NAME);' for each in macros)
+    statements += f"if ({first}_tail == {second}_tail) return 1;"
+    assert printed(headers, statements, *sources).split("|")[:-1] == [HOSTILE[-1], *HOSTILE[:-1], HOSTILE[0]]
+    assert_tail_matches(results[0], f"{first}_tail")
+
+
+def test_the_header_sizes_the_tails_buffers_for_cpp_too(generator):
+    prepfold.convert(detectors.rescaled_by_an_input(), "net.onnx", cut="features", runner="c")
+    statements = """
+        static float in[NET_OUTPUT0_ELEMENTS], out[NET_RESULT0_ELEMENTS];
+        long long side[NET_SIDE_INPUT0_ELEMENTS] = {3};
+        const void *inputs[NET_OUTPUT_COUNT + NET_SIDE_INPUT_COUNT] = {in, side};
+        void *results[NET_RESULT_COUNT] = {out};
+        int shape[NET_RESULT0_RANK] = NET_RESULT0_SHAPE, failed = net_tail(inputs, results);
+        printf("%d %d %d %s %d", failed, shape[1], shape[2], NET_SIDE_INPUT0_DTYPE, 3 < out[0] && out[0] < 9);"""
+    assert printed(["net.h"], statements, "net.tail.c", compiler=[*GCC, "-fsanitize=address"]) == "0 7 256 int64 1"
+    assert printed(["net.h"], statements, "-xc", "net.tail.c", compiler=["gcc", "-xc++"]) == "0 7 256 int64 1"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"target": "rk3588", "model_color": "bgr"}, "bgr uint8 30 20 3 90 1 1800"),
+        ({"target": "rk3588"}, "rgb float32 30 20 4 120 2400 7200"),
+        ({"source_format": "bgra", "source_layout": "nhwc", "source_dtype": "uint8"}, "bgra uint8 30 20 4 120 1 2400"),
+        (
+            {"source_format": "nv12", "yuv": "bt601-full", "source_size": "64x48", "fit": "stretch"},
+            "nv12 uint8 64 48 1 64 1 4608",
+        ),
+    ],
+)
+def test_the_header_describes_the_buffer(options, expected):
+    assert prepfold.convert(small(), "net.onnx", runner="c", **options).runners == ("net.h",)
+    names = ["FORMAT", "DTYPE", "WIDTH", "HEIGHT", "PIXEL_STRIDE", "ROW_STRIDE", "CHANNEL_STRIDE", "BYTES"]
+    values = ", ".join(f"NET_INPUT0_{name}" for name in names)
+    assert printed(["net.h"], f'printf("%s %s %d %d %d %d %d %d", {values});') == expected
+    assert ("NATIVE_ROW_PIXELS 32\n" in Path("net.h").read_text()) == ("model_color" in options)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"fit": "stretch"}, "30 20 0 0"),
+        ({"fit": "letterbox"}, "30 13 0 3"),
+        ({"fit": "letterbox", "anchor": "top-left"}, "30 13 0 0"),
+        ({"fit": "letterbox", "source_size": "101x43"}, "30 13 0 3"),
+        ({"fit": "cover"}, "47 20 -8 0"),
+        ({"fit": "crop"}, "101 43 -35 -11"),
+        ({"resize": 31}, "72 31 -21 -5"),
+        ({"resize": "37x25", "centering": "even"}, "37 25 -4 -2"),
+    ],
+)
+def test_the_header_places_a_picture(options, expected):
+    prepfold.convert(small(), "net.onnx", runner="c", preset="unit", **options)
+    statements = 'prepfold_fit f = net_input0_fit(101, 43); printf("%d %d %d %d", f.width, f.height, f.x, f.y);'
+    assert printed(["net.h"], statements) == expected
+
+
+def behind_features(op, *operands, **attrs):
+    net, x = detectors.trunk()
+    return net.model(net.op(op, x, *operands, name="culprit", **attrs))
+
+
+def foreign_op():
+    model = behind_features("Mine", domain="example")
+    model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, [1, 8, 16, 16]))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        (detectors.suppression_head(), "because of the NonMaxSuppression at"),
+        (behind_features("NonZero"), "because of the NonZero at 'culprit': the shape"),
+        (behind_features("Cast", to=onnx.TensorProto.FLOAT16), "Cast at 'culprit': C99 has no float16"),
+        (foreign_op(), "example.Mine at 'culprit': emx-onnx-cgen says"),
+    ],
+)
+def test_a_tail_that_cannot_be_generated_is_refused_by_op(generator, model, said):
+    with pytest.raises(prepfold.InputError, match=said):
+        prepfold.convert(model, "net.onnx", cut="features", runner="c")
+    assert not list(Path().iterdir())
+
+
+def test_only_a_tail_needs_the_generator(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "emx_onnx_cgen.compiler", None)
+    onnx.save(detectors.joined_output(), "model.onnx")
+    words = ["convert", "model.onnx", "-o", "net.onnx", "--runner", "c", "--json"]
+    assert "pip install 'prepfold[c]'" in json.loads(cli(*words, "--cut", "features").stdout)["error"]
+    assert json.loads(cli(*words).stdout)["runners"] == ["net.h"]
+
+
+def test_a_body_brings_its_tail(generator):
+    prepfold.convert(detectors.joined_output(), "body.onnx", cut="features")
+    assert_tail_matches(prepfold.convert("body.onnx", "net.onnx", runner="c"), "net_tail")
+    Path("body.tail.onnx").unlink()
+    with pytest.raises(prepfold.InputError, match="needs the tail"):
+        prepfold.convert("body.onnx", "net.onnx", runner="c")

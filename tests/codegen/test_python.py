@@ -1,0 +1,203 @@
+"""The Python runner, on stand-ins for the simulator and for a board."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import detectors
+import numpy as np
+import onnx
+import pytest
+from compiled import HOSTILE
+from PIL import Image
+from support import ROOT, assert_close, picture, run, save_picture
+
+import prepfold
+from models.net import Net
+
+TOOLKIT, BOARD = (str(ROOT / "tests" / each) for each in ("fake_toolkit", "fake_board"))
+
+
+@pytest.fixture
+def written(cli, monkeypatch):
+    """Converts a model, and gives the runner's globals."""
+    monkeypatch.syspath_prepend(TOOLKIT)
+    monkeypatch.setenv("FAKE_RKNN", "exact")
+
+    def converted(model, output="net.onnx", **options):
+        result = prepfold.convert(model, output, target="rk3588", precision="fp16", runner="python", **options)
+        return runpy.run_path(result.runners[0])
+
+    yield converted
+    for name in ("rknn", "rknn.api"):
+        sys.modules.pop(name, None)
+
+
+def script(*words, path=TOOLKIT):
+    """Where prepfold cannot be imported."""
+    Path("barred").mkdir(exist_ok=True)
+    Path("barred/prepfold.py").write_text("raise ImportError")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(Path("barred").absolute()), path])}
+    return subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def echo(layout="nchw"):
+    """Its output is what it was fed."""
+    net = Net()
+    x = net.input([1, 3, 24, 32] if layout == "nchw" else [1, 24, 32, 3])
+    x = x if layout == "nchw" else net.op("Transpose", x, perm=[0, 3, 1, 2])
+    return net.model(net.op("Conv", x, np.eye(3, dtype=np.float32)[..., None, None], name="y"))
+
+
+def pixels(module, photo):
+    with module["Runner"]() as runner:
+        return runner(photo)["y"][0].transpose(1, 2, 0)
+
+
+PHOTO = picture(101, 43)
+LETTERBOXED = np.full((24, 32, 3), (3, 2, 1), np.uint8)
+LETTERBOXED[5:19] = cv2.resize(PHOTO, (32, 14))
+STRETCHED = cv2.resize(PHOTO, (32, 24))
+
+
+def by_pillow(size, how):
+    return np.asarray(Image.fromarray(PHOTO).resize(size, how))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, STRETCHED),
+        ({"model_color": "bgr", "fit": "letterbox", "pad_value": "1,2,3"}, LETTERBOXED[..., ::-1]),
+        ({"preset": "symmetric", "source_format": "bgra"}, STRETCHED / 127.5 - 1),
+        ({"mean": 9, "source_dtype": "int8"}, STRETCHED - 9.0),
+        ({"mean": 9, "source_dtype": "float32", "source_layout": "nchw"}, STRETCHED - 9.0),
+        ({"mean": 9, "preprocess": "fold"}, STRETCHED - 9.0),
+        ({"fit": "crop", "anchor": "-7,-3"}, PHOTO[3:27, 7:39]),
+        ({"fit": "cover", "filter": "area"}, cv2.resize(PHOTO, (56, 24), interpolation=cv2.INTER_AREA)[:, 12:44]),
+        ({"fit": "stretch", "filter": "nearest"}, cv2.resize(PHOTO, (32, 24), interpolation=cv2.INTER_NEAREST)),
+        ({"fit": "stretch", "filter": "bicubic"}, cv2.resize(PHOTO, (32, 24), interpolation=cv2.INTER_CUBIC)),
+        ({"resize": 35, "filter": "bicubic", "antialias": True}, by_pillow((82, 35), Image.BICUBIC)[5:29, 25:57]),
+        ({"resize": "39x29", "centering": "even", "antialias": True}, by_pillow((39, 29), Image.BILINEAR)[2:26, 4:36]),
+        ({"fit": "stretch", "filter": "area", "antialias": True}, by_pillow((32, 24), Image.BOX)),
+    ],
+)
+def test_the_model_gets_what_it_was_trained_on(written, options, expected):
+    assert np.abs(pixels(written(echo(), **options), PHOTO) - expected).max() < 1e-3
+
+
+@pytest.mark.parametrize("options", [{}, {"divisor": 1, "source_format": "bgr"}])
+def test_a_model_with_its_channels_last(written, options):
+    assert np.abs(pixels(written(echo("nhwc"), **options), PHOTO) - STRETCHED).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("form", "standard"),
+    [("nv12", "bt601-video"), ("nv21", "bt709-full"), ("i420", "bt709-video"), ("yuv444", "bt601-full"), ("gray", "")],
+)
+def test_a_cameras_frame_is_what_pack_writes(written, form, standard):
+    yuv = {} if form == "gray" else {"yuv": standard}
+    module = written(echo(), source_format=form, source_size="64x32", fit="letterbox", **yuv)
+    photo = save_picture("photo.png", 64, 32)
+    prepfold.pack("net.onnx", "photo.png", "frame.bin")
+    frame = np.fromfile("frame.bin", np.uint8)
+    assert np.abs(module["frame_of"](photo).ravel() - frame.astype(int)).max() <= 1
+    with module["Runner"]() as runner:
+        assert np.abs(runner.run_frame(frame)["y"] - runner(photo)["y"]).max() < 3
+        with pytest.raises(ValueError, match="A frame is uint8"):
+            runner.run_frame(frame[1:])
+    assert module["to_picture"]([[0, 4], [32, 20]]).tolist() == [[0, 0], [64, 32]]
+    assert module["to_picture"]([[0, 4], [32, 20]], PHOTO).tolist() == [[0, 0], [101, 43]]
+
+
+def test_the_tail_gets_its_side_input(written):
+    model, photo, size = detectors.rescaled_by_an_input(), picture(64, 64), np.full((1, 1, 1), 3)
+    with written(model, cut="features", preset="unit")["Runner"]() as runner:
+        expected = run(model, (photo.transpose(2, 0, 1)[None] / 255).astype(np.float32), size)
+        assert_close(expected, runner(photo, {"size": 3}).values())
+        with pytest.raises(ValueError, match="also takes 'size'"):
+            runner(photo)
+
+
+@pytest.mark.parametrize(
+    ("options", "size", "box"),
+    [
+        ({"fit": "letterbox"}, (256, 128), "64 32 96 64"),
+        slow({"fit": "letterbox", "source_size": "256x128", "source_format": "bgr"}, (256, 128), "64 32 96 64"),
+        slow({"fit": "cover"}, (192, 128), "64 32 80 48"),
+    ],
+)
+def test_a_script_prints_boxes_in_the_picture_on_the_simulator_and_on_a_board(written, options, size, box):
+    left, top, right, bottom = map(int, box.split())
+    photo = np.zeros((*size[::-1], 3), np.uint8)
+    photo[top:bottom, left:right, 2] = 255
+    Image.fromarray(photo).save("照片.png")
+    written(detectors.bright_cells(), "out/net.onnx", cut="head", preset="unit", images=["照片.png"], **options)
+    simulated = script("out/net.run.py", "照片.png", "--save", "saved")
+    Path("out/net.rknn.py").unlink()
+    on_board = script("out/net.run.py", "照片.png", path=os.pathsep.join([TOOLKIT, BOARD]))
+    for shown in (simulated, on_board):
+        assert [line for line in shown.stdout.splitlines() if "class" in line] == [f"  class 1, score 1.00, box {box}"]
+    assert ("simulator" in simulated.stderr, on_board.stderr) == (True, "")
+    assert np.load("saved/0.0.npy").shape == (1, 6, 64)
+
+
+def test_a_script_says_what_it_lacks(written):
+    written(echo())
+    save_picture("photo.png", 8, 8)
+    for words, path, said in [
+        ("photo.png", "nowhere", "rknn-toolkit-lite2 (a board)"),
+        ("photo.png", os.pathsep.join([TOOLKIT, BOARD]), "net.rknn did not load"),
+        ("net.onnx", TOOLKIT, "net.onnx is no picture"),
+    ]:
+        shown = script("net.run.py", words, path=path)
+        assert (shown.returncode, said in shown.stderr, "Traceback" in shown.stderr) == (1, True, False)
+
+
+def test_names_stay_text(written):
+    model, photo, stem = detectors.with_names(HOSTILE), picture(16, 16), '\'"""\\\n{{ 模型 }}'
+    module = written(model, f"{stem}.onnx", cut=[HOSTILE[0]], mean=0)
+    assert Path(f"{stem}.run.py").read_bytes().isascii()
+    with module["Runner"]() as runner:
+        outputs = runner(photo)
+    assert list(outputs) == [each.name for each in model.graph.output]
+    assert_close(run(model, photo.transpose(2, 0, 1)[None].astype(np.float32)), outputs.values())
+
+
+@pytest.mark.parametrize(
+    ("batch", "words", "said"),
+    [
+        (1, ["--runner", "rust"], "Choose from: python, c"),
+        (1, ["--runner", "python", "--target", "horizon-x5"], "is for RKNN chips"),
+        (2, ["--runner", "python", "--target", "rk3588"], "one picture at a time"),
+        ("n", ["--runner", "c"], "--input-shape"),
+        (1, ["--runner", "c", "-o", "net.h"], "another suffix"),
+        (1, ["--runner", "c", "-o", "recipe.onnx", "--recipe", "recipe.h"], "is an input"),
+        (1, ["--recipe", "runner.toml"], "runner"),
+    ],
+)
+def test_refusals_write_nothing(cli, batch, words, said):
+    onnx.save(detectors.joined_output(batch), "model.onnx")
+    Path("recipe.h").write_text("mean = 1")
+    Path("runner.toml").write_text('runner = "c"')
+    shown = cli("convert", "model.onnx", "-o", "net.onnx", *words)
+    assert (shown.exit_code, said in shown.stderr, len(list(Path().iterdir()))) == (2, True, 3)
+
+
+def test_a_runner_needs_an_output():
+    with pytest.raises(prepfold.InputError, match="Name one"):
+        prepfold.convert(echo(), runner="c")
+
+
+def test_warnings_of_no_pictures_and_of_an_earlier_runner(cli):
+    Path("net.h").write_text("/* The user's own. */")
+    assert "Add --images" in prepfold.convert(echo(), "net.onnx", target="rk3588", runner="python").warnings[-1]
+    [warning] = prepfold.convert(echo(), "net.onnx").warnings
+    assert warning.startswith("net.run.py is from an earlier run")
