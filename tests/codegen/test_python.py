@@ -117,6 +117,34 @@ def test_a_cameras_frame_is_what_pack_writes(written, form, standard):
     assert module["to_picture"]([[0, 4], [32, 20]], PHOTO).tolist() == [[0, 0], [101, 43]]
 
 
+_SIMULATE = """
+import runpy, sys, numpy as np
+for path in sys.argv[1:]:
+    with runpy.run_path(path)["Runner"]() as runner:
+        np.save(path, runner(np.load("photo.npy"))["y"])
+"""
+
+
+@pytest.mark.slow
+def test_the_real_simulator_takes_every_kind_of_frame(written, rknn_python):
+    cases = [
+        ("nchw", {}),
+        ("nhwc", {}),
+        ("nhwc", {"mean": 9, "source_format": "bgr"}),
+        ("nchw", {"mean": 9, "source_dtype": "int8"}),
+        ("nchw", {"mean": 9, "source_dtype": "float32", "source_layout": "nchw"}),
+        ("nchw", {"mean": 9, "source_format": "nv12", "yuv": "bt601-full", "source_size": "64x48", "fit": "stretch"}),
+    ]
+    np.save("photo.npy", photo := np.dstack([*np.indices((48, 64)) + 60, np.full((48, 64), 200)]).astype(np.uint8))
+    for number, (layout, options) in enumerate(cases):
+        written(echo(layout), f"{number}.onnx", **options)
+    paths = [f"{number}.run.py" for number in range(len(cases))]
+    subprocess.run([rknn_python, "-c", _SIMULATE, *paths], check=True, timeout=600)
+    for path, (_, options) in zip(paths, cases, strict=True):
+        found = np.load(f"{path}.npy")[0].transpose(1, 2, 0) + options.get("mean", 0)
+        assert np.abs(found - cv2.resize(photo, (32, 24))).max() < (2.5 if "yuv" in options else 0.1), options
+
+
 def test_the_tail_gets_its_side_input(written):
     model, photo, size = detectors.rescaled_by_an_input(), picture(64, 64), np.full((1, 1, 1), 3)
     with written(model, cut="features", preset="unit")["Runner"]() as runner:
