@@ -25,7 +25,7 @@ for number, frame in enumerate(np.load(sys.argv[2])):
 
 def letterboxed(model: Path, folder: Path, scratch: str) -> Path:
     """The pictures at the model's size, as its own code fits them: YOLOX pads, and the others stretch."""
-    height, width = _session(model).get_inputs()[0].shape[2:]
+    height, width = open_session(model).get_inputs()[0].shape[2:]
     (fitted := Path(scratch, folder.name)).mkdir()
     for path in sorted(folder.iterdir()):
         picture = cv2.imread(str(path))
@@ -48,7 +48,7 @@ def script_outputs(result: prepfold.Build, python: str, images: Path, model: Pat
     subprocess.run(command, check=True, capture_output=True, timeout=1800, cwd=stack.parent)
     names = [each.name for each in result.model.graph.output]
     handed = [dict(zip(names, np.load(f"{stack}.{n}.npz").values(), strict=True)) for n in range(len(pictures))]
-    tail = result.tail and _session(result.tail)
+    tail = result.tail and open_session(result.tail)
     return handed, [tail.run(None, each) if tail else list(each.values()) for each in handed]
 
 
@@ -60,12 +60,12 @@ class Score:
 
     @staticmethod
     def of(model: Path, images: Path, outputs: list[list[np.ndarray]]) -> "Score":
-        session, said, counts = _session(model), description(model), np.zeros(3, int)
+        session, said, counts = open_session(model), description(model), np.zeros(3, int)
         for frame, ours in zip(frames(model, images), outputs, strict=True):
             tensor = ((frame - np.array(said["mean"])) / said["std"]).transpose(2, 0, 1)[None].astype(np.float32)
             theirs = session.run(None, {session.get_inputs()[0].name: tensor})
-            sure, claimed = _detections(theirs, SURE), _detections(ours, SURE)
-            kept, confirmed = _matched(sure, _detections(ours)), _matched(claimed, _detections(theirs))
+            sure, claimed = boxes_in(theirs, SURE), boxes_in(ours, SURE)
+            kept, confirmed = matched(sure, boxes_in(ours)), matched(claimed, boxes_in(theirs))
             counts += kept, len(sure), len(claimed) - confirmed
         return Score(*map(int, counts))
 
@@ -73,7 +73,7 @@ class Score:
         return f"{self.kept} of {self.expected} | {self.invented}"
 
 
-def _detections(outputs: list[np.ndarray], least: float = FOUND_AGAIN) -> list[tuple[int, np.ndarray]]:
+def boxes_in(outputs: list[np.ndarray], least: float = FOUND_AGAIN) -> list[tuple[int, np.ndarray]]:
     """Classes and corners after non-maximum suppression: from YOLOX's rows, or from UltraFace's two outputs."""
     if len(outputs) == 2:
         scores, corners = outputs[0][0, :, 1:], outputs[1][0]
@@ -82,12 +82,12 @@ def _detections(outputs: list[np.ndarray], least: float = FOUND_AGAIN) -> list[t
         scores, corners = rows[:, 4:5] * rows[:, 5:], np.hstack([rows[:, :2] + k * rows[:, 2:4] for k in (-0.5, 0.5)])
     found, best = [], scores.max(axis=1)
     for at in np.argsort(-best)[: np.count_nonzero(best >= least)]:
-        if not _matched([each := (int(scores[at].argmax()), corners[at])], found, 0.45):
+        if not matched([each := (int(scores[at].argmax()), corners[at])], found, 0.45):
             found.append(each)
     return found
 
 
-def _matched(wanted: list, among: list, overlap: float = SAME_BOX) -> int:
+def matched(wanted: list, among: list, overlap: float = SAME_BOX) -> int:
     return sum(any(kind == other and _overlap(box, there) >= overlap for other, there in among) for kind, box in wanted)
 
 
@@ -96,7 +96,7 @@ def _overlap(a: np.ndarray, b: np.ndarray) -> float:
     return shared / (np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - shared + 1e-12)
 
 
-def _session(model: Path | str) -> onnxruntime.InferenceSession:
+def open_session(model: Path | str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(str(model), options)

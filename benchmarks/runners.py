@@ -14,7 +14,7 @@ import numpy as np
 
 import prepfold
 from benchmarks.corpus import description
-from benchmarks.detections import SURE, Score, _detections, _matched, _session
+from benchmarks.detections import SURE, Score, boxes_in, matched, open_session
 
 
 def runner_score(model: Path, photos: Path, folder: Path, python: str, **options: object) -> Score:
@@ -25,14 +25,14 @@ def runner_score(model: Path, photos: Path, folder: Path, python: str, **options
     )
     pictures = sorted((photos / "test").iterdir())
     shown = subprocess.run([python, *result.runners, *pictures], check=True, capture_output=True, text=True).stdout
-    session, counts = _session(model), np.zeros(3, int)
+    session, counts = open_session(model), np.zeros(3, int)
     for path, text in zip(pictures, re.split(r"(?m)^  'output'", shown)[1:], strict=True):
         rows = re.findall(r"class (\d+), score (\S+), box (.*)", text)
         printed = [(float(score), (int(kind), np.array(box.split(), float))) for kind, score, box in rows]
         sure, possible = _float_boxes(session, cv2.imread(str(path)))
         claimed = [each for score, each in printed if score >= SURE]
-        kept = _matched(sure, [each for _, each in printed])
-        counts += kept, len(sure), len(claimed) - _matched(claimed, possible)
+        kept = matched(sure, [each for _, each in printed])
+        counts += kept, len(sure), len(claimed) - matched(claimed, possible)
     return Score(*map(int, counts))
 
 
@@ -44,7 +44,7 @@ def _float_boxes(session, picture: np.ndarray) -> list[list]:
     canvas = np.full((*given.shape[2:], 3), 114, np.float32)
     canvas[: resized.shape[0], : resized.shape[1]] = resized
     outputs = session.run(None, {given.name: canvas.transpose(2, 0, 1)[None]})
-    both = _detections(outputs, SURE), _detections(outputs)
+    both = boxes_in(outputs, SURE), boxes_in(outputs)
     return [[(kind, (box / ratio).clip(0, size * 2)) for kind, box in found] for found in both]
 
 

@@ -117,6 +117,13 @@ def test_a_cameras_frame_is_what_pack_writes(written, form, standard):
     assert module["to_picture"]([[0, 4], [32, 20]], PHOTO).tolist() == [[0, 0], [101, 43]]
 
 
+@pytest.mark.parametrize("options", [{"source_format": "yuyv"}, {"source_format": "nv12", "source_planes": 2}])
+def test_frames_that_only_the_graph_takes(written, options):
+    module = written(echo(), yuv="bt709-video", source_dtype="float32", **options)
+    ramp = np.dstack([*np.indices((24, 32)) + 60, np.full((24, 32), 200)]).astype(np.uint8)
+    assert np.abs(pixels(module, ramp) - ramp).max() < 2.5
+
+
 _SIMULATE = """
 import runpy, sys, numpy as np
 for path in sys.argv[1:]:
