@@ -28,7 +28,7 @@ from prepfold.vendors.registry import VENDORS, vendor_of
 
 R = TypeVar("R", bound=Conversion)
 
-_SUFFIXES = {"python": (".run.py",), "c": (".h", ".tail.c")}
+_SUFFIXES = {"python": ("_runner.py",), "c": (".h", ".tail.c")}
 _NO_PICTURES = "The runner prints no detections, since there was no picture to recognize boxes on. Add --images."
 
 
@@ -89,7 +89,7 @@ class Runners:
         if self.languages:
             interface = Interface.of(converted.graph, converted.tail, converted.job.target)
         if "python" in self.languages:
-            texts[self._path(".run.py")] = self._python(converted, interface, order)
+            texts[self._path("_runner.py")] = self._python(converted, interface, order)
         if "c" in self.languages:
             texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
         earlier = (self._path(suffix) for suffixes in _SUFFIXES.values() for suffix in suffixes)

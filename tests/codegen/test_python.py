@@ -145,7 +145,7 @@ def test_the_real_simulator_takes_every_kind_of_frame(written, rknn_python):
     np.save("photo.npy", photo := np.dstack([*np.indices((48, 64)) + 60, np.full((48, 64), 200)]).astype(np.uint8))
     for number, (layout, options) in enumerate(cases):
         written(echo(layout), f"{number}.onnx", **options)
-    paths = [f"{number}.run.py" for number in range(len(cases))]
+    paths = [f"{number}_runner.py" for number in range(len(cases))]
     subprocess.run([rknn_python, "-c", _SIMULATE, *paths], check=True, timeout=600)
     for path, (_, options) in zip(paths, cases, strict=True):
         found = np.load(f"{path}.npy")[0].transpose(1, 2, 0) + options.get("mean", 0)
@@ -175,9 +175,9 @@ def test_a_script_prints_boxes_in_the_picture_on_the_simulator_and_on_a_board(wr
     photo[top:bottom, left:right, 2] = 255
     Image.fromarray(photo).save("照片.png")
     written(detectors.bright_cells(), "out/net.onnx", cut="head", preset="unit", images=["照片.png"], **options)
-    simulated = script("out/net.run.py", "照片.png", "--save", "saved")
+    simulated = script("out/net_runner.py", "照片.png", "--save", "saved")
     Path("out/net.rknn.py").unlink()
-    on_board = script("out/net.run.py", "照片.png", path=os.pathsep.join([TOOLKIT, BOARD]))
+    on_board = script("out/net_runner.py", "照片.png", path=os.pathsep.join([TOOLKIT, BOARD]))
     for shown in (simulated, on_board):
         assert [line for line in shown.stdout.splitlines() if "class" in line] == [f"  class 1, score 1.00, box {box}"]
     assert ("simulator" in simulated.stderr, on_board.stderr) == (True, "")
@@ -192,14 +192,14 @@ def test_a_script_says_what_it_lacks(written):
         ("photo.png", os.pathsep.join([TOOLKIT, BOARD]), "net.rknn did not load"),
         ("net.onnx", TOOLKIT, "net.onnx is no picture"),
     ]:
-        shown = script("net.run.py", words, path=path)
+        shown = script("net_runner.py", words, path=path)
         assert (shown.returncode, said in shown.stderr, "Traceback" in shown.stderr) == (1, True, False)
 
 
 def test_names_stay_text(written):
     model, photo, stem = detectors.with_names(HOSTILE), picture(16, 16), '\'"""\\\n{{ 模型 }}'
     module = written(model, f"{stem}.onnx", cut=[HOSTILE[0]], mean=0)
-    assert Path(f"{stem}.run.py").read_bytes().isascii()
+    assert Path(f"{stem}_runner.py").read_bytes().isascii()
     with module["Runner"]() as runner:
         outputs = runner(photo)
     assert list(outputs) == [each.name for each in model.graph.output]
@@ -235,4 +235,4 @@ def test_warnings_of_no_pictures_and_of_an_earlier_runner(cli):
     Path("net.h").write_text("/* The user's own. */")
     assert "Add --images" in prepfold.convert(echo(), "net.onnx", target="rk3588", runner="python").warnings[-1]
     [warning] = prepfold.convert(echo(), "net.onnx").warnings
-    assert warning.startswith("net.run.py is from an earlier run")
+    assert warning.startswith("net_runner.py is from an earlier run")
