@@ -1,5 +1,6 @@
 """What a build must reach, and which of two is the more accurate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from statistics import fmean
@@ -7,6 +8,8 @@ from statistics import fmean
 from prepfold.results import Accuracy, OutputAccuracy
 
 USUAL_COST = 1.3
+_CLOSE_DB = 3
+"""A few pictures may agree by luck, which is not worth twice the noise."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,13 @@ class Goal:
     def is_met(self, accuracy: Accuracy | None) -> bool:
         """Without `--min-snr`, nothing is good enough."""
         return self.min_snr is not None and not self.shortfall(accuracy)
+
+    def best_of(self, builds: Sequence[Accuracy | None]) -> int:
+        """Which wins: `--min-snr` counts first, then classes, pixels or boxes among the least noisy, then decibels."""
+        rivals = {n: each for n, each in enumerate(builds) if self.is_met(each)} or dict(enumerate(builds))
+        floor = max(map(mean_db, rivals.values())) - _CLOSE_DB
+        close = (n for n, each in rivals.items() if mean_db(each) >= floor)
+        return max(close, key=lambda n: (_agreement(builds[n]), mean_db(builds[n])))
 
     def shortfall(self, accuracy: Accuracy | None) -> str | None:
         if self.min_snr is None:
@@ -42,6 +52,11 @@ def setback(plain: Accuracy, other: Accuracy) -> str | None:
         if (old := before.task) and (new := after.task) and new.kept - new.invented < old.kept - old.invented:
             return f"it agrees with the float model on fewer {new.kind if new.kind != 'mask' else 'pixels'}"
     return None
+
+
+def _agreement(accuracy: Accuracy | None) -> float:
+    tasks = [each.task for each in accuracy.outputs if each.task] if accuracy else []
+    return sum((each.kept - each.invented) / max(each.total, 1) for each in tasks)
 
 
 def _figures(output: OutputAccuracy) -> list[float]:

@@ -74,9 +74,8 @@ class Tuner:
 
     @property
     def _winner(self) -> Judged:
-        """Meeting `--min-snr` counts before the mean."""
-        sound = (each for each in self.judged if not each.candidate.refused or each is self.judged[0])
-        return max(sound, key=lambda each: (self.goal.is_met(each.candidate.accuracy), each.decibels))
+        sound = [each for each in self.judged if not each.candidate.refused or each is self.judged[0]]
+        return sound[self.goal.best_of([each.candidate.accuracy for each in sound])]
 
     @property
     def _leader(self) -> Proposal:

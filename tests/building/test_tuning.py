@@ -7,6 +7,9 @@ import pytest
 import weak_models
 from support import ROOT, save_picture
 
+from prepfold.building.goal import Goal
+from prepfold.results import Accuracy, OutputAccuracy, TaskAgreement
+
 
 def stubborn():
     """No exact rewrite passes through its activation."""
@@ -73,3 +76,23 @@ def test_it_never_judges_on_what_it_calibrates_on(build):
 def test_flags_that_cannot_hold(build, flags, message):
     result = build(stubborn(), "", *flags)
     assert (result["code"], message in result["error"]) == (2, True)
+
+
+def detector(db, kept, invented=0):
+    task = TaskAgreement(kind="boxes", kept=kept, total=50, invented=invented)
+    return Accuracy(outputs=(OutputAccuracy(name="boxes", snr_db=db, task=task),), pictures=8, judged_on="images")
+
+
+@pytest.mark.parametrize(
+    ("better", "worse", "least"),
+    [
+        (detector(18.3, 50), detector(18.8, 48), None),
+        (detector(18.3, 49), detector(18.8, 50, invented=2), None),
+        (detector(18.8, 50), detector(18.3, 50), None),
+        (detector(30, 49), detector(20, 50), None),
+        (detector(18.8, 48), detector(18.3, 50), 18.5),
+        (detector(1, 0), None, None),
+    ],
+)
+def test_detections_decide_between_builds_of_like_noise(better, worse, least):
+    assert [Goal(min_snr=least).best_of(order) for order in ([better, worse], [worse, better])] == [0, 1]
