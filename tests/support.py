@@ -147,3 +147,8 @@ def quantized_chain(*kinds):
     for kind in (None, *kinds):
         x = net.op("DequantizeLinear", net.op("QuantizeLinear", net.op(kind, x) if kind else x, *grid), *grid)
     return net.model(x)
+
+
+def warnings_but_cost(result):
+    """Beside a model of one layer, any inserted node costs much."""
+    return [each for each in result.warnings if "model's cost" not in each]

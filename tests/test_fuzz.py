@@ -92,7 +92,8 @@ def test_recipes(cli):
 
 
 def test_targets(cli):
-    [example] = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs" / "targets.md").read_text())
+    rules, cost = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs" / "targets.md").read_text())
+    example = rules + cost[cost.index("[cost]") :]
     for mutated in mutations(re.sub(r" *#.*", "", example).replace("> 7", "> 1")):
         Path("target.toml").write_text(mutated, encoding="utf-8")
         survives(prepfold.audit, small_model(), target="target.toml")

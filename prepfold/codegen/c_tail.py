@@ -48,7 +48,7 @@ def _generator(prefix: str) -> Generate:
         from emx_onnx_cgen.compiler import Compiler, CompilerOptions
     except ImportError as error:
         raise InputError(
-            "--runner c writes the tail with emx-onnx-cgen, which is not installed: pip install 'prepfold[c]'. "
+            "--runner c writes the tail with emx-onnx-cgen, which is not installed: pip install emx-onnx-cgen. "
             "It needs a newer protobuf than vendors' toolkits allow, so keep it out of their environments."
         ) from error
     options = CompilerOptions(model_name=f"{prefix}_tail_graph", large_weight_threshold=0)  # No file of weights.

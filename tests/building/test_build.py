@@ -226,11 +226,13 @@ def test_a_reshape_on_the_cpu_is_cut_off_only_with_strict(build):
 def test_a_build_writes_its_runners_only_if_it_builds(build):
     flags = ["--runner", "python", "--runner", "c", "--cut", "none"]
     assert build(chain("Tanh"), "crash:Conv", *flags)["runners"] == []
-    assert not Path("out.run.py").exists()
-    assert build(chain("Tanh"), "", *flags)["runners"] == ["out.run.py", "out.h"]
-    shown = subprocess.run([sys.executable, "out.run.py", "photos/0.png"], check=True, capture_output=True, text=True)
+    assert not Path("out_runner.py").exists()
+    assert build(chain("Tanh"), "", *flags)["runners"] == ["out_runner.py", "out.h"]
+    shown = subprocess.run(
+        [sys.executable, "out_runner.py", "photos/0.png"], check=True, capture_output=True, text=True
+    )
     assert "'y': float32 [1, 4, 16, 16]" in shown.stdout
-    assert build(chain(), "", "--runner", "c", "--cut", "none")["warnings"][-1].startswith("out.run.py is from")
+    assert build(chain(), "", "--runner", "c", "--cut", "none")["warnings"][-1].startswith("out_runner.py is from")
 
 
 def test_a_tail_that_c_cannot_have_is_refused_before_compiling(build):

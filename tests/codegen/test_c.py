@@ -144,7 +144,7 @@ def test_only_a_tail_needs_the_generator(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "emx_onnx_cgen.compiler", None)
     onnx.save(detectors.joined_output(), "model.onnx")
     words = ["convert", "model.onnx", "-o", "net.onnx", "--runner", "c", "--json"]
-    assert "pip install 'prepfold[c]'" in json.loads(cli(*words, "--cut", "features").stdout)["error"]
+    assert "pip install emx-onnx-cgen" in json.loads(cli(*words, "--cut", "features").stdout)["error"]
     assert json.loads(cli(*words).stdout)["runners"] == ["net.h"]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 from stages import described, small_model
+from support import warnings_but_cost
 
 import prepfold
 from models.net import Net
@@ -94,12 +95,12 @@ def test_what_only_running_would_show_is_refused_and_unknown(script, tmp_path, m
 
 def test_an_unknown_argument_is_named_by_every_command(script):
     file, model = script(RGB.replace("target_platform", "input_gamma")), small_model()
-    [warning] = prepfold.convert(model, from_file=file).warnings
+    [warning] = warnings_but_cost(prepfold.convert(model, from_file=file))
     [note] = prepfold.settings(from_file=file, vendor="ncnn").notes
     [found] = prepfold.audit(model, target="rk3588", from_file=file).findings
     assert all("input_gamma" in each for each in (warning, note, found.reason))
     assert found.status == "unknown"
-    assert not prepfold.convert(model, from_file=script(RGB)).warnings
+    assert not warnings_but_cost(prepfold.convert(model, from_file=script(RGB)))
 
 
 def test_too_many_means_are_not_cut_short(script):

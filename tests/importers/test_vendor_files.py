@@ -6,7 +6,7 @@ import pytest
 from definitions import camera_frame
 from hypothesis import assume, given, settings
 from stages import aipp, cameras, described, horizon, small_model
-from support import assert_close, shape_of
+from support import assert_close, shape_of, warnings_but_cost
 
 import prepfold
 from models.net import Net
@@ -124,7 +124,7 @@ SWAP = aipp("rbuv_swap_switch: true mean_chn_0: 124 mean_chn_1: 116 mean_chn_2: 
 )
 def test_guesses_and_settings_that_are_not_followed_are_warnings(tmp_path, text, flags, expected):
     (tmp_path / "file").write_text(text)
-    warnings = prepfold.convert(small_model(), from_file=tmp_path / "file", **flags).warnings
+    warnings = warnings_but_cost(prepfold.convert(small_model(), from_file=tmp_path / "file", **flags))
     assert len(warnings) == len(expected)
     assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
 

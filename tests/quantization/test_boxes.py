@@ -98,10 +98,10 @@ def test_hundreds_of_boxes_from_noise_are_counted_as_the_benchmark_counts_them(f
     scores = noisy["scores"][..., 1] if family == "ssd" else noisy["boxes"][..., 4]
     scores[:] = np.maximum(scores, np.round(rng.uniform(size=scores.shape) ** 10, 1))
     theirs, ours = list(exact.values()), list(noisy.values())
-    sure, claimed = (judge._detections(each, judge.SURE) for each in (theirs, ours))
+    sure, claimed = (judge.boxes_in(each, judge.SURE) for each in (theirs, ours))
     task = tasks([exact], [noisy])["boxes"]
-    assert (task.kept, task.total) == (judge._matched(sure, judge._detections(ours)), len(sure))
-    assert task.invented == len(claimed) - judge._matched(claimed, judge._detections(theirs)) > 50
+    assert (task.kept, task.total) == (judge.matched(sure, judge.boxes_in(ours)), len(sure))
+    assert task.invented == len(claimed) - judge.matched(claimed, judge.boxes_in(theirs)) > 50
 
 
 def test_a_box_without_an_area_is_invented_unless_the_float_model_has_it_too():

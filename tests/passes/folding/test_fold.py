@@ -14,6 +14,7 @@ from support import (
     ops,
     ops_before,
     run,
+    warnings_but_cost,
     where,
 )
 
@@ -205,7 +206,7 @@ def test_a_leading_batch_norm_is_merged(then):
     result = convert_and_compare(padded_conv(net, x) if then == "Conv" else net.model(net.op("Relu", x)), **FOLD)
     assert ops(result.model).count("Conv") == 1
     assert "BatchNormalization" not in ops(result.model)
-    assert all("model's cost" in each for each in result.warnings)  # Beside one layer, any node costs much.
+    assert not warnings_but_cost(result)
 
 
 def normalizing_model(dtype="float32"):

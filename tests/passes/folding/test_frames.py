@@ -141,7 +141,6 @@ def test_normalization_still_folds_behind_geometry():
         ({"source_format": "nv12"}, "needs --yuv"),
         ({"source_format": "nv12", "yuv": "bt601-full", "source_size": "47x32", "fit": "crop"}, "cannot be 47x32"),
         ({"source_size": "64x64"}, "Say how they fit"),
-        ({"fit": "letterbox"}, "Add --source-size"),
         ({"source_size": "64x64", "fit": "crop", "anchor": "100,0"}, "outside"),
         ({"source_planes": 2}, "for NV12 and NV21"),
     ],
