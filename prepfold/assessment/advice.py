@@ -36,6 +36,8 @@ def with_advice(findings: Sequence[Finding], graph: Graph, is_cut: bool) -> list
     def advice(each: Finding) -> str | None:
         if each not in left or (node := nodes.get(each.node)) is None:
             return None
+        if each.op_type == "Reshape" and node.op in ("Gemm", "MatMul") and node.output in graph.outputs:
+            return "The compiler adds it to hand over the last layer's result. It computes nothing, and may stay."
         if node in end:
             return "No layer with weights follows it, so --cut auto can leave it to the host."
         if not all(is_static(graph.shape(name)) for name in graph.inputs):
