@@ -45,6 +45,10 @@ _BUILD = """\
 if rknn.build({}) != 0:
     sys.exit("The build failed.")
 """
+_WIDE_INPUT = (
+    "An input that a layer in 16 bits reads is fp16 on the NPU. The runtime converts your bytes; for pass-through, "
+    "give `pack --native` its --attr."
+)
 _HYBRID_IMPORTS = "import json\nimport tempfile\nfrom pathlib import Path\n\nimport onnx"
 _HYBRID = """\
 
@@ -57,11 +61,12 @@ with tempfile.TemporaryDirectory() as scratch:
         sys.exit("The calibration failed.")
     files = {{name.rpartition(".")[2]: name for name in os.listdir()}}
     text, marked = Path(files["cfg"]).read_text("utf-8"), {{}}
-    for tensor in (name for node in onnx.load(files["model"]).graph.node for name in node.output):
-        # Where the toolkit rewrites a node, it appends to the name.
-        origin = max((name for name in nodes if name and tensor.startswith(name)), key=len, default=None)
-        if nodes.get(origin) in FP16_NODES:
-            marked[tensor] = "float16"
+    for node in onnx.load(files["model"]).graph.node:
+        for tensor in node.output:
+            # Where the toolkit rewrites a node, it appends to the name of its result, or else to its own.
+            stems = [[name for name in nodes if name and new.startswith(name)] for new in (tensor, node.name)]
+            if nodes.get(max(stems[0] or stems[1], key=len, default=None)) in FP16_NODES:
+                marked[tensor] = "float16"
     key = "custom_quantize_layers: "
     Path(files["cfg"]).write_text(text.replace(key + "{{}}", key + json.dumps(marked, ensure_ascii=False), 1), "utf-8")
     rknn = RKNN()
@@ -103,6 +108,7 @@ def write(order: Order) -> Settings:
     notes = [] if order.chip else ["target_platform is rk3588, since no --target was given."]
     notes += ["The script fixes the dynamic batch at 1."] * batch_only
     notes += ["It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it."] * quantized
+    notes += [_WIDE_INPUT] * bool(wide)
     command = ("python", str(order.file or f"{order.model.stem}.rknn.py"))
     return Settings(
         vendor="rknn", fields={**fields, "input_formats": formats}, text=text, command=command, notes=tuple(notes)
