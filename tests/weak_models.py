@@ -61,3 +61,12 @@ def weak_weights():
         return net.op("Conv", x, weights, pads=[1] * 4, name="weak")
 
     return _around(middle)
+
+
+def massive_residual():
+    """As in a transformer: one huge channel runs along the residuals, past layers of many weights."""
+    net = Net()
+    x = net.op("Conv", net.input(SHAPE), net.random(128, 3, 8, 8), f32(500, *[0] * 127), strides=[8, 8])
+    for _ in range(4):
+        x = net.op("Add", x, net.op("Conv", net.op("Tanh", x), net.random(128, 128, 3, 3) / 2, pads=[1] * 4))
+    return net.model(net.conv(net.op("Tanh", x), 128, 8, kernel=1))

@@ -16,6 +16,7 @@ from prepfold.quantization.coverage import Look, warnings_about
 from prepfold.quantization.losses import Losses
 from prepfold.quantization.replica import Replica, Tensors
 from prepfold.results import Forecast
+from prepfold.targets.int8 import Scheme
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Forecaster:
     ranges: Array
 
     @staticmethod
-    def of(converted: Converted, calibration: Sequence[Sample]) -> "Forecaster":
-        replica = Replica(converted.graph, converted.job.target.scheme)
+    def of(converted: Converted, calibration: Sequence[Sample], scheme: Scheme | None = None) -> "Forecaster":
+        replica = Replica(converted.graph, scheme or converted.job.target.scheme)
         feeds = TestSet(converted, calibration, "calibration").feeds(converted.graph)
         replica.calibrate(ranges := _ranges(replica, feeds))
         return Forecaster(converted, replica, feeds, ranges)

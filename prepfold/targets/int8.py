@@ -1,7 +1,7 @@
 """How a target's converter quantizes: the `[int8]` table of its file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from prepfold.targets.verdicts import Source
 
@@ -30,6 +30,10 @@ class Scheme:
     calibrators: Mapping[str, float] = field(default_factory=dict)
     """The converter's other ways to find ranges, in the order to try them, each with its time in plain builds."""
     source: Source | None = None
+
+    def for_widening(self) -> "Scheme":
+        """A residual Add can leave its layer and take 16 bits alone, which spares doubling the layer's weights."""
+        return replace(self, fused=tuple(op for op in self.fused if op != "Add")) if self.wide == "all" else self
 
     def __str__(self) -> str:
         tensors, weights = ("symmetric" if each else "asymmetric" for each in (self.symmetric, self.symmetric_weights))

@@ -33,11 +33,21 @@ def test_tuning_cures_a_weak_layer(rknn_python, cli, activation, cure):
         save_picture(f"photos/{seed}.png", 32, 32, seed)
     options = {"target": "rk3588", "preset": "unit", "calibration": "photos", "toolchain": rknn_python}
     model = weak_models.unequal_channels(activation)
-    result = prepfold.build(model, "out.rknn", tune=True, max_cost=1.6, min_snr=20, **options)
+    result = prepfold.build(model, "out.rknn", tune=True, max_cost=1.6, min_snr=30, **options)
     plain, *_, winner = result.candidates
-    assert plain.accuracy.outputs[0].snr_db < 12
+    assert plain.accuracy.outputs[0].snr_db < 25
     assert (result.passed, winner.chosen, cure in winner.change) == (True, True, True)
     assert script_repeats_it(result, rknn_python)
+
+
+def test_residuals_take_16_bits_without_their_layers(rknn_python, tmp_path):
+    for seed in range(8):
+        save_picture(tmp_path / f"{seed}.png", 32, 32, seed)
+    options = {"target": "rk3588", "preset": "unit", "calibration": tmp_path, "toolchain": rknn_python}
+    result = prepfold.build(weak_models.massive_residual(), tmp_path / "out.rknn", tune=True, min_snr=25, **options)
+    plain, *_, winner = result.candidates
+    assert plain.accuracy.outputs[0].snr_db < 10 < 25 < result.accuracy.outputs[0].snr_db
+    assert winner.traffic_kb <= 1.3 * plain.traffic_kb
 
 
 def test_tuned_yolox_keeps_its_detections(corpus, rknn_python, tmp_path):
