@@ -59,7 +59,7 @@ class Search:
 
     def best(self, job: Job) -> Trial:
         """The first of those with the fewest layers on the CPU; or the last, if none builds."""
-        following: tuple[str, Job] | None = "as the rules have it", job
+        following: tuple[str, Job] | None = "by the target's known rules", job
         while following:
             self.attempt(*following)
             remedies = self._remedies(self.trials[-1])

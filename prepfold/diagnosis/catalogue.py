@@ -37,7 +37,7 @@ MISTAKES = [
         "Red and blue are swapped",
         {
             "": "Feed the channels in the other order; OpenCV reads BGR.",
-            "rknn": "Feed the model's own channel order: quant_img_RGB2BGR acts only on calibration pictures.",
+            "rknn": "Feed the channels in the other order. RKNN swaps none for you, not even with quant_img_RGB2BGR.",
             "horizon": "Set input_type_train to what the model was trained on, and input_type_rt to what you feed.",
             "aipp": "For RGB input flip rbuv_swap_switch; for YUV input exchange rows 0 and 2 of the matrix.",
             "svp": "Set input_format to what you feed, and model_format to what the model was trained on.",

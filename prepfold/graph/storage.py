@@ -72,6 +72,10 @@ def _parse(path: Path) -> onnx.ModelProto:
     data = read_bytes(path)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.")
+    if data.startswith(b"RKNN"):
+        raise InputError(
+            f"{path} is a compiled model. Give the ONNX file that it was built from, such as NAME.npu.onnx."
+        )
     try:
         return onnx.load_model_from_string(data)
     except DecodeError as error:

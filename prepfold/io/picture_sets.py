@@ -29,6 +29,8 @@ class PictureSet:
                     raise InputError(f"{path} holds no pictures. Name a folder with PNG or JPEG files in it.")
                 samples += [(file,) for file in opens if opens[file]]
                 skipped += [file for file in opens if not opens[file]]
+            elif not path.suffix and not path.exists():
+                raise InputError(f"There is no folder {path}. Check the path.")
             else:
                 samples += _listed(path) if is_picture_set(path) else [(path,)]
         return PictureSet(tuple(samples), tuple(skipped))

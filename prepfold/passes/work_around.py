@@ -30,6 +30,6 @@ def work_around(graph: Graph, job: Job) -> Outcome:
     named = {*needs, *wide}
     body = graph.body.substituted(lambda node: [replace(node, name=name(node)) if node in named else node])
     told = {each: wanted[each] for each in new if each not in widenings}
-    told |= {f"{len(wide)} of its nodes in 16 bits": graph.body.name} if wide else {}
+    told |= {f"the layers in 16 bits, which are {len(wide)} of its nodes": graph.body.name} if wide else {}
     changes = tuple(Change(node=label, summary=f"the vendor's settings get {each}") for each, label in told.items())
     return Outcome(replace(graph, body=body).with_metadata(METADATA_KEY, json.dumps([*known, *new])), changes)

@@ -5,7 +5,7 @@ import click
 from prepfold.report import accuracy, wording
 from prepfold.report.forecasts import show_outputs
 from prepfold.report.layout import line, printable, section
-from prepfold.report.terminal import Rows, show_details
+from prepfold.report.terminal import Rows, show_details, show_warnings
 from prepfold.results import Build
 
 
@@ -21,6 +21,7 @@ def show_build(result: Build) -> None:
     section("Result", wording.build_rows(result))
     if result.accuracy:
         show_outputs(result.accuracy)
+    show_warnings(result.warnings)
     is_sound = result.artifact and result.targets[0].passed
     line()
     line((wording.verdict(result), "bold red" if not result.passed else "bold green" if is_sound else "bold yellow"))

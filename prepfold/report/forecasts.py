@@ -2,7 +2,7 @@
 
 from prepfold.report import accuracy
 from prepfold.report.layout import line, section
-from prepfold.report.terminal import Rows
+from prepfold.report.terminal import Rows, show_warnings
 from prepfold.results import Accuracy, Forecast
 
 _LAYERS_SHOWN = 8
@@ -13,7 +13,7 @@ def show_forecast(result: Forecast) -> None:
     show_outputs(result)
     section(accuracy.LAYERS_TITLE, _layer_rows(result) if result.layers else [])
     section("Simulated on the host, with no vendor tool", accuracy.basis(result))
-    section("Warnings", ([(warning, "yellow")] for warning in result.warnings))
+    show_warnings(result.warnings)
 
 
 def show_outputs(result: Accuracy) -> None:

@@ -38,10 +38,15 @@ def show_next(command: Sequence[str]) -> None:
         line(f"Next: {shlex.join(command)}")
 
 
+def show_warnings(warnings: Sequence[str]) -> None:
+    section("Warnings", ([(warning, "yellow")] for warning in warnings))
+
+
 def show_conversion(result: Conversion) -> None:
     line((wording.verdict(result), "bold green" if all(each.passed for each in result.targets) else "bold yellow"))
     show_details(result)
     section(wording.CODE_TITLE, ([path] for path in result.runners))
+    show_warnings(result.warnings)
 
 
 def show_details(result: Conversion) -> None:
@@ -51,7 +56,6 @@ def show_details(result: Conversion) -> None:
     section("Preprocessing", _placement_rows(result.placements))
     section("Boxes", ((name, wording.box_mapping(each)) for name, each in result.box_mappings.items()))
     _show_gaps([each.check for each in result.passes if each.check])
-    section("Warnings", ([(warning, "yellow")] for warning in result.warnings))
     for target in result.targets:
         _show_target(target, result.findings, f"Left for {target.name}")
     section("Vendor settings", ([note] for note in wording.settings_notes(result)))
@@ -110,7 +114,7 @@ def show_audit(result: Audit) -> None:
         section("Side by side", _side_by_side(result))
     for target in result.targets:
         _show_target(target, result.findings, f"Findings for {target.name}", partitions=len(result.targets) == 1)
-    section("Warnings", ([(warning, "yellow")] for warning in result.warnings))
+    show_warnings(result.warnings)
 
 
 def show_check(check: Check) -> None:

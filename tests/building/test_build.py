@@ -238,3 +238,16 @@ def test_a_build_writes_its_runners_only_if_it_builds(build):
 def test_a_tail_that_c_cannot_have_is_refused_before_compiling(build):
     result = build(detectors.suppression_head(), "", "--runner", "c")
     assert (result["code"], "compiling" in result["progress"], list(Path().glob("out*"))) == (2, False, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--calibration", "fotos"], "There is no folder fotos"), (["--toolchain", "photos"], "photos is a folder")],
+)
+def test_a_slip_in_a_path_is_named(build, flags, message):
+    assert message in build(chain(), "", *flags)["error"]
+
+
+def test_the_compiled_model_is_not_taken_for_a_broken_download(cli):
+    Path("out.rknn").write_bytes(b"RKNN" + bytes(60))
+    assert "is a compiled model" in cli("audit", "out.rknn", "--target", "rk3588").output

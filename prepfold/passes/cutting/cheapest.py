@@ -117,7 +117,7 @@ def _reason(end: End, name: str, tail: Collection[Node], objections: Mapping[Nod
     what = "A feature map, which the runtime hands over as it is." if end.is_native(name) else ""
     what = what or "The cheapest place behind the last layer."
     if found := [objections[node] for node in behind if node in objections]:
-        return f"{what} Behind it, {_listed(found)}."
+        return f"{what} Without the cut: {_listed(found)}."
     return f"{what} Behind it are only {', '.join(dict.fromkeys(node.op for node in behind))}."
 
 
