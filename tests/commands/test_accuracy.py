@@ -168,6 +168,14 @@ def test_it_is_within_3_db_of_rknns_simulator(corpus, name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["yunet_s_320_320", "upernet"])
+def test_it_is_within_3_db_of_horizons_simulation(corpus, name):
+    pictures = (corpus / "photos" / each for each in ("calibration", "test"))
+    ours = forecast(corpus / "models" / f"{name}.onnx", "horizon-x5", *pictures)
+    assert ours == pytest.approx(recorded()["horizon-x5"][name], abs=3)
+
+
+@pytest.mark.slow
 def test_yolox_is_ruined_by_its_stem(corpus):
     """In RKNN's simulator, keeping the Convs 41 to 47 in fp16 brings back every detection."""
     pictures = {"calibration": corpus / "photos" / "calibration", "images": corpus / "photos" / "test"}
