@@ -18,14 +18,14 @@ def _around(middle, width=8):
     return net.model(net.conv(x, 8, 4, name="y"))
 
 
-def unequal_channels(activation="Relu"):
-    """One channel is 200 times larger than the others, and the next layer hardly reads it."""
+def unequal_channels(activation="Relu", gain=1):
+    """One channel is 200 times larger than the others, and the next layer hardly reads it. It reads those by `gain`."""
     sizes = f32(200, *[1] * 7)
 
     def middle(net, x):
         x = net.op("Conv", x, net.random(8, 8, 1, 1) * sizes.reshape(8, 1, 1, 1), f32(200, *[0] * 7), name="weak")
         x = net.op(activation, x)
-        return net.op("Conv", x, (1 / sizes).reshape(8, 1, 1, 1), group=8, name="reader")
+        return net.op("Conv", x, f32(1 / 200, *[gain] * 7).reshape(8, 1, 1, 1), group=8, name="reader")
 
     return _around(middle)
 

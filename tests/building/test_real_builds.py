@@ -32,10 +32,10 @@ def test_tuning_cures_a_weak_layer(rknn_python, cli, activation, cure):
     for seed in range(8):
         save_picture(f"photos/{seed}.png", 32, 32, seed)
     options = {"target": "rk3588", "preset": "unit", "calibration": "photos", "toolchain": rknn_python}
-    model = weak_models.unequal_channels(activation)
-    result = prepfold.build(model, "out.rknn", tune=True, max_cost=1.6, min_snr=30, **options)
+    model = weak_models.unequal_channels(activation, gain=20)  # So that later biases do not drown the noise.
+    result = prepfold.build(model, "out.rknn", tune=True, max_cost=1.6, min_snr=20, **options)
     plain, *_, winner = result.candidates
-    assert plain.accuracy.outputs[0].snr_db < 25
+    assert plain.accuracy.outputs[0].snr_db < 12
     assert (result.passed, winner.chosen, cure in winner.change) == (True, True, True)
     assert script_repeats_it(result, rknn_python)
 
