@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 from statistics import fmean
 
-from prepfold.results import Accuracy, OutputAccuracy
+from prepfold.results import Accuracy, OutputAccuracy, TaskAgreement
 
 USUAL_COST = 1.3
 _CLOSE_DB = 3
@@ -49,14 +49,17 @@ def setback(plain: Accuracy, other: Accuracy) -> str | None:
     for before, after in zip(plain.outputs, other.outputs, strict=True):
         if any(new < old for old, new in zip(_figures(before), _figures(after), strict=False)):
             return f"{after.name!r} is noisier than in the plain build"
-        if (old := before.task) and (new := after.task) and new.kept - new.invented < old.kept - old.invented:
+        if (old := before.task) and (new := after.task) and _net_share(new) < _net_share(old):
             return f"it agrees with the float model on fewer {new.kind if new.kind != 'mask' else 'pixels'}"
     return None
 
 
 def _agreement(accuracy: Accuracy | None) -> float:
-    tasks = [each.task for each in accuracy.outputs if each.task] if accuracy else []
-    return sum((each.kept - each.invented) / max(each.total, 1) for each in tasks)
+    return sum(_net_share(each.task) for each in accuracy.outputs if each.task) if accuracy else 0
+
+
+def _net_share(task: TaskAgreement) -> float:
+    return (task.kept - task.invented) / max(task.total, 1)
 
 
 def _figures(output: OutputAccuracy) -> list[float]:

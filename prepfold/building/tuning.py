@@ -112,10 +112,8 @@ class Tuner:
         if target.scheme.wide == "none" or cost is None or (allowed := allowed - (cost - 1)) <= 0:
             return
         self.search.say("Forecasting which layers to keep in 16 bits")
-        losses = Forecaster.of(
-            base.converted, self.workshop.pictures.calibration, target.scheme.for_widening()
-        ).losses()
-        widening, tried, extra = Widening(losses, target.lanes), [Wide()], _AIM * allowed
+        forecaster = Forecaster.of(base.converted, self.workshop.pictures.calibration, target.scheme.for_widening())
+        widening, tried, extra = Widening(forecaster.losses(), target.lanes), [Wide()], _AIM * allowed
         while len(tried) <= _MOST_PLANS and (wide := widening.within(extra)) not in tried:
             tried.append(wide)
             change = f"{len(wide)} layer{'s' * (len(wide) > 1)} in 16 bits"

@@ -28,7 +28,7 @@ def toolchain_for(chip: Chip, python: str | None = None, seconds: float | None =
             f"Building for {chip.name} needs {tool.name}. {tool.installing} Or name it in {tool.variable}."
         )
     # A virtual environment's python is a link, which must not be followed.
-    found = Path(shutil.which(python) or python).expanduser().absolute() if python else sys.executable
-    if Path(found).is_dir():
-        raise InputError(f"{python} is a folder. Name the interpreter in it, such as {Path(found, 'bin', 'python')}.")
+    found = Path(shutil.which(python) or python).expanduser().absolute() if python else Path(sys.executable)
+    if found.is_dir():
+        raise InputError(f"{python} is a folder. Name the interpreter in it, such as {found / 'bin' / 'python'}.")
     return Toolchain(tool, str(found), seconds)

@@ -154,25 +154,18 @@ def test_a_quantized_model_is_refused():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name",
+    ("target", "name"),
     [
-        *("ultraface_rfb_320", "yunet_s_320_320", "mnv3_detection_opt", "segformer"),
-        *map(thorough, ("FastestDet", "nanodet_m_320", "yolox_nano_decoded", "retinaface_640x640_opt")),
-        *map(thorough, ("depth_anything", "upernet")),
+        *(("rk3588", name) for name in ("ultraface_rfb_320", "yunet_s_320_320", "mnv3_detection_opt", "segformer")),
+        *(thorough("rk3588", name) for name in ("FastestDet", "nanodet_m_320", "yolox_nano_decoded")),
+        *(thorough("rk3588", name) for name in ("retinaface_640x640_opt", "depth_anything", "upernet")),
+        *(("horizon-x5", name) for name in ("yunet_s_320_320", "upernet")),
     ],
 )
-def test_it_is_within_3_db_of_rknns_simulator(corpus, name):
+def test_it_is_within_3_db_of_the_vendors_simulator(corpus, target, name):
     pictures = (corpus / "photos" / each for each in ("calibration", "test"))
-    ours = forecast(corpus / "models" / f"{name}.onnx", "rk3588", *pictures)
-    assert ours == pytest.approx(recorded()["rk3588"][name], abs=3)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["yunet_s_320_320", "upernet"])
-def test_it_is_within_3_db_of_horizons_simulation(corpus, name):
-    pictures = (corpus / "photos" / each for each in ("calibration", "test"))
-    ours = forecast(corpus / "models" / f"{name}.onnx", "horizon-x5", *pictures)
-    assert ours == pytest.approx(recorded()["horizon-x5"][name], abs=3)
+    ours = forecast(corpus / "models" / f"{name}.onnx", target, *pictures)
+    assert ours == pytest.approx(recorded()[target][name], abs=3)
 
 
 @pytest.mark.slow
