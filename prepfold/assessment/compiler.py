@@ -33,6 +33,9 @@ def overruled(target: Target, compilation: Compilation, findings: Sequence[Findi
     if not compilation.built:
         verdict = Verdict("compiler", "unsupported", f"The build fails: {compilation.error}.", source)
         return [*findings, finding(target, "model", "Model", verdict)]
+    if not compilation.layers:
+        verdict = Verdict("compiler", "unknown", "It builds, but the log does not show where the layers are.", source)
+        return [*findings, finding(target, "model", "Model", verdict)]
     on_cpu = [layer for layer in compilation.layers if layer.device != "npu"]
     placing = {rule.verdict.rule for rule in target.rules if rule.verdict.status == "cpu"}
     placing |= {each.rule for each in findings if each.status == "cpu"}

@@ -1,6 +1,6 @@
 """A model that has been through the passes, and what is said and written about it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from prepfold.graph.shapes import shape_text
 from prepfold.graph.storage import model_files, tail_path
 from prepfold.inputs.file_reading import doubts_about_file
 from prepfold.inputs.stage import measure_rounding, order_for
+from prepfold.io.writing import Content
 from prepfold.passes.base import Outcome, Pass
 from prepfold.passes.cutting import Cut
 from prepfold.passes.job import Job
@@ -27,8 +28,6 @@ from prepfold.results import BoxMapping, Check, Compilation, Conversion, PassRep
 from prepfold.targets.findings import Judged
 from prepfold.vendors.base import UNNAMED_MODEL, Order
 from prepfold.vendors.registry import vendor_of
-
-Files = dict[Path, Iterable[bytes | memoryview]]
 
 
 @dataclass(frozen=True)
@@ -86,10 +85,13 @@ class Converted:
         file = str(order.file) if order.file and written.text else None
         return replace(written, notes=(*self.job.notes, *written.notes), file=file)
 
-    def files(self, output: Path, settings: Settings | None) -> Files:
-        beside: Files = {Path(settings.file): [settings.text.encode()]} if settings and settings.file else {}
-        tail = model_files(self.tail, tail_path(output)) if self.tail else {}
-        return beside | tail | model_files(self.graph, output)
+    def files(self, output: Path, settings: Settings | None) -> dict[Path, Content]:
+        files = model_files(self.graph, output)
+        if self.tail:
+            files |= model_files(self.tail, tail_path(output))
+        if settings and settings.file:
+            files[Path(settings.file)] = [settings.text.encode()]
+        return files
 
     def report(
         self, output: Path | None, settings: Settings | None, compilation: Compilation | None, notes: Sequence[str]
@@ -99,7 +101,6 @@ class Converted:
         assessment, findings = assess(request, before, after, after.findings(), compilation, graph)
         is_unused = request.from_file and not job.record.inputs
         is_orphan = TAIL_KEY in graph.metadata and not self.tail
-        stale = tail_path(output) if output and not self.tail and tail_path(output).exists() else None
         return Conversion(
             output=str(output) if output else None,
             tail=str(tail_path(output)) if self.tail and output else None,
@@ -116,7 +117,6 @@ class Converted:
             fail_on=request.fail_on,
             warnings=(
                 *([f"{request.from_file} holds no preprocessing"] if is_unused else []),
-                *([f"{stale} is from an earlier run, and does not go with this model. Delete it."] if stale else []),
                 *(["The model is a body, and its tail was not found."] if is_orphan else []),
                 *notes,
                 *doubts_about_file(request, self.original.inputs),

@@ -14,6 +14,7 @@ from prepfold.importers.registry import VendorFile
 from prepfold.inputs.describing import describe_inputs
 from prepfold.inputs.file_reading import doubts_about_order
 from prepfold.inputs.of_model import inputs_of
+from prepfold.inputs.own_normalization import cure_for_twice
 from prepfold.inputs.stage import order_for
 from prepfold.options.request import Request
 from prepfold.preprocess.description import Description
@@ -49,7 +50,7 @@ def check_file(graph: Graph, request: Request, target: Target) -> list[Finding]:
             )
         )
     try:
-        verdicts += _against_the_model(graph, request, file, {port.name for port in ports if port.normalized_in_graph})
+        verdicts += _against_the_model(graph, request, file)
         doubts = [doubt for each in file.inputs() for doubt in each.doubts]
         if not any(each.rule == "colours" for each in verdicts):
             doubts += doubts_about_order(file, request, graph.inputs, assumptions=False)
@@ -62,7 +63,7 @@ def check_file(graph: Graph, request: Request, target: Target) -> list[Finding]:
     return [finding(target, file.path, "Settings", each) for each in dict.fromkeys(verdicts)]
 
 
-def _against_the_model(graph: Graph, request: Request, file: VendorFile, normalizing: set[str]) -> Iterator[Verdict]:
+def _against_the_model(graph: Graph, request: Request, file: VendorFile) -> Iterator[Verdict]:
     record = Record.of(graph.metadata)
     # For a converted model, the record knows better than the nodes: some of those only serve a Pad.
     in_graph = {
@@ -70,7 +71,6 @@ def _against_the_model(graph: Graph, request: Request, file: VendorFile, normali
         for name, d in record.inputs.items()
         if d.normalizes and not (name in record.hardware and record.hardware[name].normalizes)
     }
-    normalizing = (normalizing - set(record.hardware)) | in_graph
     inputs = {name: replace(each, dtype="float32") for name, each in inputs_of(graph, {}).items()}
     for name, stage in record.hardware.items():
         if len(stage.mean) == 4 and (shape := inputs[name].shape):  # A file is read without its alpha.
@@ -88,7 +88,8 @@ def _against_the_model(graph: Graph, request: Request, file: VendorFile, normali
     }
     wanted = describe_inputs(inputs, request) | dict(record.hardware)
     for name, d in describe_inputs(inputs, replace(request, descriptions=colors)).items():
-        if d.normalizes and name in normalizing:
+        is_repeated = name not in record.hardware and cure_for_twice(graph, name, d)
+        if is_repeated or (d.normalizes and name in in_graph):
             reason = f"The file normalizes {name!r}, and so does the model. Keep one of the two."
             yield Verdict("normalized-twice", "wrong", reason, _OURS)
         elif _levels_apart(d, wanted[name]) > _SAME_LEVELS:

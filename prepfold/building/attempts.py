@@ -38,7 +38,8 @@ class Trial:
         return tuple(layer for layer in self.compiled.compilation.layers if layer.device != "npu")
 
     def report(self, chosen: bool) -> Attempt:
-        error, count = self.compiled.compilation.error, len(self.cpu_layers)
+        compilation = self.compiled.compilation
+        error, count = compilation.error, None if self.built and not compilation.layers else len(self.cpu_layers)
         return Attempt(
             change=self.change, built=self.built, error=error, cpu_layers=count, seconds=self.seconds, chosen=chosen
         )
@@ -76,9 +77,11 @@ class Search:
 
     def record(self, change: str, converted: Converted, compiled: Compiled, start: float) -> Trial:
         self.trials.append(trial := Trial(change, converted, compiled, round(time.monotonic() - start, 1)))
-        self.say(
-            f"  built; layers on the CPU: {len(trial.cpu_layers)}" if trial.built else f"  {compiled.compilation.error}"
-        )
+        if trial.built:
+            count = len(trial.cpu_layers) if compiled.compilation.layers else "unknown"
+            self.say(f"  built; layers on the CPU: {count}")
+        else:
+            self.say(f"  {compiled.compilation.error}")
         return trial
 
     def _remedies(self, trial: Trial) -> Iterator[tuple[str, Job]]:
@@ -94,7 +97,7 @@ class Search:
         for rule in job.target.log_rules:
             if (found := rule.read(trial.compiled.log)) and (workaround := found[1]):
                 yield f"with {workaround}", replace(job, workarounds=(*job.workarounds, workaround))
-        if not any(each.built for each in self.trials):
+        if not any(each.built for each in self.trials) and not trial.compiled.is_simulators_fault:
             self.say("  shrinking the model to a piece that still fails")
             compile = partial(compile_on_noise, self.toolchain, target=job.target)
             self.piece = shrunk(graph, trial.compiled.compilation.error or "", compile, self.toolchain.seconds)

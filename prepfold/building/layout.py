@@ -3,8 +3,13 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
 from prepfold.assessment.conversion import Converted
+from prepfold.graph import Graph
+from prepfold.graph.storage import tail_path
+from prepfold.io.outputs import Outputs
+from prepfold.targets.files import Chip
 from prepfold.vendors.base import Order
 from prepfold.vendors.registry import vendor_of
 
@@ -22,8 +27,27 @@ class Layout:
 
     @property
     def calibration(self) -> Path:
-        # Vendors' lists are parted by spaces or semicolons.
-        return self.artifact.with_name(re.sub(r"[\s;]", "_", self.artifact.stem) + ".calibration")
+        # Vendors' lists are parted by spaces or semicolons. Escaping keeps different names apart.
+        stem = re.sub(r"[\s;%]", lambda match: quote(match[0]), self.artifact.stem)
+        return self.artifact.with_name(f"{stem}.calibration")
+
+    @property
+    def failure_files(self) -> list[Path]:
+        return [self.beside(".failed.log"), self.beside(".failed.onnx")]
+
+    def claim(self, outputs: Outputs, original: Graph, chip: Chip, is_calibrated: bool) -> None:
+        """All that a build may write, so that nothing is refused after the compiler's minutes."""
+        vendor = vendor_of(chip)
+        outputs.claim([self.body, tail_path(self.body)])
+        if chip.vendor:
+            outputs.claim([self.beside(vendor.suffix)])
+        if vendor.tool(chip):
+            outputs.claim([self.artifact, self.beside(".log"), *self.failure_files])
+        if is_calibrated and (vendor.calibration(chip).listed or len(original.inputs) == 1):
+            outputs.claim_folder(self.calibration)
+        elif is_calibrated:
+            for number in range(len(original.inputs)):
+                outputs.claim_folder(self.calibration.with_name(f"{self.calibration.name}_{number}"))
 
     def moved_to(self, folder: Path) -> "Layout":
         return Layout(folder / self.artifact.name)

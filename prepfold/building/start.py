@@ -7,21 +7,16 @@ from prepfold.building.samples import Pictures
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
 from prepfold.graph.storage import ModelLike, tail_beside
-from prepfold.inputs.of_model import pinned_shapes
+from prepfold.inputs.of_model import check_described, pinned_shapes
 from prepfold.io.picture_sets import PictureSet
 from prepfold.options.keywords import Progress
 from prepfold.options.request import Request
 from prepfold.passes.base import Pass
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.user import UserPass, user_passes
-from prepfold.preprocess.record import Record
 
 _PROBED_PICTURES = 2
 """Verification has probes of its own; the rest of the pictures are for the simulator."""
-_UNDESCRIBED = (
-    "Nothing says how the model was trained, so it is fed plain RGB in 0..255. If it expects anything else, the "
-    "calibration is void: add --preset, or --model-color, --divisor, --mean and --std."
-)
 NO_CALIBRATION = (
     "An int8 build needs pictures to calibrate on. Add --calibration with a folder of some dozens that are like "
     "those the model will see"
@@ -47,9 +42,17 @@ def start(
     calibrating, testing = sets
     probed = [file for file in (testing.files or calibrating.files) if file.suffix != ".npy"][:_PROBED_PICTURES]
     job = replace(make_job(original, request, probed, progress), tail=tail_beside(original, model))
-    is_described = job.record.inputs or Record.of(original.metadata).inputs
-    notes = [*[_UNDESCRIBED] * (not is_described), *calibrating.notes, *testing.notes]
+    check_described(original, request, job.record.inputs, _fed_from_arrays(original, calibrating, testing))
+    notes = [*calibrating.notes, *testing.notes]
     return Start(job, user_passes(passes, job.probes), Pictures(calibrating.samples, testing.samples), notes)
+
+
+def _fed_from_arrays(graph: Graph, *sets: PictureSet) -> set[str]:
+    samples = [sample for each in sets for sample in each.samples]
+    if not samples or any(len(sample) != len(graph.inputs) for sample in samples):
+        return set()
+    columns = zip(graph.inputs, zip(*samples, strict=True), strict=True)
+    return {name for name, files in columns if all(file.suffix.lower() == ".npy" for file in files)}
 
 
 def with_static_shapes(graph: Graph, request: Request) -> Request:

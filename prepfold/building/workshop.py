@@ -11,7 +11,7 @@ from prepfold.building.layout import Layout
 from prepfold.building.samples import Pictures, TestSet, calibration_set
 from prepfold.compiling.projects import run_project
 from prepfold.graph import Graph
-from prepfold.io.writing import write_files
+from prepfold.io.writing import write_scratch
 from prepfold.options.keywords import Progress
 from prepfold.passes.base import Pass
 from prepfold.vendors.toolchain import Compiled, Project, Toolchain
@@ -66,5 +66,5 @@ class Workshop:
             folder = self._sets[inputs] = self.toolchain.new_folder()
             if self.pictures.calibration:
                 samples = calibration_set(converted, self.pictures.calibration)
-                write_files(samples.files(folder / self.layout.calibration.name, self.progress))
+                write_scratch(samples.files(folder / self.layout.calibration.name, self.progress))
         return self._sets[inputs]

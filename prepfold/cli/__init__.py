@@ -13,8 +13,7 @@ import click
 
 import prepfold
 from prepfold.cli import flags
-from prepfold.io.writing import refuse_overwriting
-from prepfold.options.request import read_options
+from prepfold.io.outputs import Outputs
 from prepfold.report import terminal
 from prepfold.report.builds import show_build, show_step
 from prepfold.report.forecasts import show_forecast
@@ -62,11 +61,11 @@ def main() -> None:
     """
 
 
-def _spare_inputs(reports: Sequence[str], model: str, options: dict[str, Any]) -> None:
-    files = [model, options["from_file"], *options["target"]]
-    if reports and options["recipe"] and Path(options["recipe"]).is_file():  # A pipe can be read only once.
-        files += read_options({"recipe": options["recipe"]}).files
-    refuse_overwriting(reports, files)
+def _claim_reports(reports: Sequence[str], output: str | None = None) -> None:
+    for path in reports:
+        if output and Path(path).resolve() == Path(output).resolve():
+            raise prepfold.InputError(f"-o and --report both name {path}. Name another report.")
+        Outputs(path).claim([Path(path)])
 
 
 def _finish(
@@ -96,7 +95,7 @@ def _finish(
 @flags.json
 def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
-    _spare_inputs(report, model, options)
+    _claim_reports(report, output)
     with redirect_stdout(sys.stderr):  # Whatever a user's pass prints must not spoil the JSON.
         result = prepfold.convert(model, output, progress=with_progress, **flags.given(options))
     for path in report:
@@ -132,7 +131,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.json
 def build(model: str, output: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Convert, compile with the vendor's tool, and check in its simulator."""
-    _spare_inputs(report, model, options)
+    _claim_reports(report, output)
     with redirect_stdout(sys.stderr):
         result = prepfold.build(model, output, progress=with_progress, on_step=show_step, **flags.given(options))
     for path in report:
@@ -153,7 +152,7 @@ def build(model: str, output: str, report: Sequence[str], as_json: bool, **optio
 @flags.json
 def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Forecast int8 accuracy with no vendor tool, and name the layers to blame."""
-    _spare_inputs(report, model, options)
+    _claim_reports(report)
     with redirect_stdout(sys.stderr):
         result = prepfold.accuracy(model, progress=with_progress, **flags.given(options))
     for path in report:
@@ -185,7 +184,7 @@ def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
-    _spare_inputs(report, model, options)
+    _claim_reports(report)
     result = prepfold.audit(model, progress=with_progress, **flags.given(options))
     for path in report:
         prepfold.write_report(result, path)

@@ -1,13 +1,13 @@
 """What `--runner` asks for: whether it can be had, and its files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from prepfold.assessment.conversion import Converted, Files
+from prepfold.assessment.conversion import Converted
 from prepfold.codegen.c_tail import tail_source
 from prepfold.codegen.detector import layout_on
 from prepfold.codegen.interface import Interface
@@ -17,7 +17,7 @@ from prepfold.graph import Graph, is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.graph.shapes import shape_text
 from prepfold.graph.storage import tail_path
-from prepfold.io.writing import refuse_overwriting
+from prepfold.io.writing import Content
 from prepfold.options import values
 from prepfold.passes.job import Job
 from prepfold.preprocess.resolve import image_layouts
@@ -38,7 +38,7 @@ class Code:
     warnings: tuple[str, ...] = ()
 
     @property
-    def files(self) -> Files:
+    def files(self) -> dict[Path, Content]:
         return {path: [text.encode()] for path, text in self.texts.items()}
 
     def added_to(self, result: R) -> R:
@@ -53,14 +53,21 @@ class Runners:
     pictures: Sequence[Path]
 
     @staticmethod
-    def of(asked: str | Sequence[str], output: Path, pictures: Sequence[Path], sources: Sequence[object]) -> "Runners":
+    def of(asked: str | Sequence[str], output: Path, pictures: Sequence[Path]) -> "Runners":
         languages = frozenset(values.choice(_SUFFIXES)("--runner", each) for each in values.listed(asked))
         runners = Runners(languages, output, [path for path in pictures if path.suffix.lower() != ".npy"])
-        paths = [runners._path(suffix) for language in sorted(languages) for suffix in _SUFFIXES[language]]
-        if output in paths:
+        if output in runners._paths(languages):
             raise InputError(f"--runner writes {output} itself. Give -o another suffix.")
-        refuse_overwriting(paths, sources)
         return runners
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files to write, and any earlier code beside the output, which would not fit the new model."""
+        earlier = [path for path in self._paths(_SUFFIXES) if _is_generated(path)]
+        return [*self._paths(self.languages), *earlier]
+
+    def _paths(self, languages: Iterable[str]) -> list[Path]:
+        return [self._path(suffix) for language in sorted(languages) for suffix in _SUFFIXES[language]]
 
     def check(self, original: Graph, job: Job) -> None:
         """What can be refused before anything is converted."""
@@ -92,10 +99,7 @@ class Runners:
             texts[self._path("_runner.py")] = self._python(converted, interface, order)
         if "c" in self.languages:
             texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
-        earlier = (self._path(suffix) for suffixes in _SUFFIXES.values() for suffix in suffixes)
-        stale = [path for path in earlier if path not in texts and path != self.output and _is_ours(path)]
-        warnings = [f"{path} is from an earlier run, and may not go with this model. Delete it." for path in stale]
-        return Code(texts, (*warnings, *[_NO_PICTURES] * ("python" in self.languages and not self.pictures)))
+        return Code(texts, (_NO_PICTURES,) if "python" in self.languages and not self.pictures else ())
 
     def _path(self, suffix: str) -> Path:
         return self.output.parent / (self.output.stem + suffix)
@@ -147,7 +151,7 @@ def _check_for_python(original: Graph, job: Job, shapes: dict[str, tuple[int | s
             )
 
 
-def _is_ours(path: Path) -> bool:
+def _is_generated(path: Path) -> bool:
     try:
         if not path.is_file():
             return False

@@ -49,7 +49,7 @@ def accuracy(
         raise InputError(f"A forecast is for int8. Leave out --precision {request.precision}.")
     if is_quantized(original):
         raise InputError("The model is quantized already. Give the float one, or compare the two with `verify`.")
-    request = with_training_file(request, original, model)
+    request = with_training_file(request, original, model, feeds_pictures=True)
     calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
     if not calibrating.samples:
         raise InputError(f"{NO_CALIBRATION}.")

@@ -22,9 +22,9 @@ from prepfold.graph import Graph
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.inputs.of_model import with_training_file
+from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
-from prepfold.io.writing import refuse_overwriting
 from prepfold.options import values
 from prepfold.options.keywords import Progress, ToolchainOptions
 from prepfold.options.request import TOOLCHAIN, read_options
@@ -67,7 +67,7 @@ def build(
         raise InputError("A build needs a chip. Add --target; `prepfold targets` lists them.")
     chip, layout = read_target(request.only_target, request.precision)[0], Layout(Path(output))
     tool, original = tool_for(chip), load_graph(model)
-    request = with_training_file(request, original, model)
+    request = with_training_file(request, original, model, feeds_pictures=True)
     level, goal = _level(tool, optimize), _goal(tune, max_cost, min_snr)
     if tune:
         _check_tunable(chip, tool, original)
@@ -75,16 +75,17 @@ def build(
         raise InputError(f"-o names the chip's own model, such as {layout.beside(tool.suffix if tool else '.om')}.")
     calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
     sources = [model, *original.data_files, *request.files, *calibrating.files, *testing.files, *pass_files(passes)]
-    refuse_overwriting([output], sources)
-    refuse_overwriting([layout.body], sources)
-    runners = Runners.of(runner, layout.artifact, [*testing.files, *calibrating.files], sources)
+    runners = Runners.of(runner, layout.artifact, [*testing.files, *calibrating.files])
+    outputs = Outputs(output, sources, is_build=True)
+    layout.claim(outputs, original, chip, bool(calibrating.samples))
+    outputs.claim(runners.paths)
     with toolchain_for(chip, request.toolchain, request.timeout) if tool else nullcontext() as toolchain:
         if tool and chip.precision == "int8" and not calibrating.samples and not is_quantized(original):
             raise InputError(NO_CALIBRATION + ("; or --precision fp16." if "fp16" in chip.precisions else "."))
         request = with_static_shapes(original, request) if tool else request
         given = start(model, original, request, (calibrating, testing), passes, progress)
         runners.check(original, given.job)
-        delivery = Delivery(layout, sources, given.notes, runners)
+        delivery = Delivery(layout, outputs, given.notes, runners)
         with blaming_if_broken(original):
             if toolchain is None:
                 result = delivery.not_compiled(Converted.of(original, given.job, given.own), calibrating.samples)
@@ -131,6 +132,11 @@ def _check_tunable(chip: Chip, tool: Tool | None, original: Graph) -> None:
 def _shortfall(result: Build, goal: Goal, strict: bool) -> str | None:
     if strict and result.cpu_layers:
         return f"--strict allows no layer on the CPU, and there are {len(result.cpu_layers)}"
+    if strict and result.artifact and result.cpu_layers is None:
+        return "--strict allows no layer on the CPU, and the compiler's log does not show where they are"
+    wrong = [each.reason for each in result.findings if each.status == "wrong" and not each.accepted]
+    if wrong and not result.fail_on:
+        return f"its results are wrong: {wrong[0].rstrip('.')}"
     if (result.fail_on or (strict and not result.artifact)) and not result.targets[0].passed:
         return "findings are left"
     return goal.shortfall(result.accuracy)

@@ -11,11 +11,11 @@ from prepfold.assessment.compiler import ask_compiler, check_compiler
 from prepfold.assessment.conversion import Converted
 from prepfold.codegen.runners import Code, Runners
 from prepfold.errors import InputError
-from prepfold.graph.storage import ModelLike, load_graph, tail_beside
+from prepfold.graph.storage import ModelLike, load_graph, tail_beside, tail_path
 from prepfold.inputs.of_model import with_training_file
+from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
-from prepfold.io.writing import refuse_overwriting, write_files
 from prepfold.options.keywords import CompilerOptions, Progress
 from prepfold.options.request import COMPILER, read_options
 from prepfold.passes.job import make_job
@@ -48,23 +48,26 @@ def convert(
     """
     request = read_options(options, COMPILER)
     original = load_graph(model)
-    request = with_training_file(request, original, model)
+    request = with_training_file(request, original, model, feeds_pictures=bool(runner))
     pictures = PictureSet.of(images)
     sources = [model, *original.data_files, *request.files, *images, *pictures.files, *pass_files(passes)]
-    refuse_overwriting([] if output is None else [output], sources)
     path = None if output is None else Path(output)
     if runner and not path:
         raise InputError("`runner` writes its files beside `output`. Name one.")
-    runners = path and Runners.of(runner, path, pictures.files, sources)
+    runners = path and Runners.of(runner, path, pictures.files)
     job = replace(make_job(original, request, pictures.files, progress), tail=tail_beside(original, model))
     check_compiler([job.target], request)
-    if runners:
+    if path and runners:
         runners.check(original, job)
+        outputs = Outputs(path, sources)
+        outputs.claim([path, tail_path(path), *runners.paths])
     with blaming_if_broken(original):
         converted = Converted.of(original, job, user_passes(passes, job.probes))
         settings = converted.settings(order := converted.order(path))
         code = runners.code(converted, order) if runners else Code()
+        if path:
+            outputs.claim(files := converted.files(path, settings) | code.files)
         report = converted.report(path, settings, ask_compiler(converted.graph, job.target, request), pictures.notes)
     if path:
-        write_files(code.files | converted.files(path, settings), sources)
+        outputs.write(files)
     return replace(code.added_to(report), output=None if output is None else str(output))

@@ -88,7 +88,7 @@ def diagnose(
     """
     request = read_options(options)
     graph = load_graph(model)
-    request = with_training_file(request, graph, model)
+    request = with_training_file(request, graph, model, feeds_pictures=True)
     chip = chip_for(graph, request)
     inputs = feedings(graph, request, chip)
     shots = _shots(inputs, values.listed(images))

@@ -15,9 +15,9 @@ from prepfold.inputs.describing import check_names
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.inputs.file_reading import doubts_about_file
 from prepfold.inputs.of_model import with_training_file
+from prepfold.io.outputs import Outputs, write_output
 from prepfold.io.picture_sets import PictureSet, is_picture_set
 from prepfold.io.reading import PathLike
-from prepfold.io.writing import write_files
 from prepfold.options.keywords import Options, Progress
 from prepfold.options.request import read_options
 from prepfold.results import Packed
@@ -44,16 +44,20 @@ def pack(
     """
     request = read_options(options)
     graph = load_graph(model)
-    request = with_training_file(request, graph, model)
+    request = with_training_file(request, graph, model, feeds_pictures=True)
     chip = chip_for(graph, request)
     inputs, doubts = feedings(graph, request, chip), doubts_about_file(request, graph.inputs)
+    sources = [model, image, *graph.data_files, *request.files]
     if is_picture_set(Path(image)):
         if output is None or native or attributes:
             raise InputError("A folder becomes a calibration set. Name an output folder, and drop --native and --attr.")
         check_names(inputs, request.input)
         pictures = PictureSet.of([image])
         samples = CalibrationSet(list(inputs.values()), chip or Chip(), pictures.samples, request.input)
-        write_files(samples.files(Path(output), progress), pictures.files)
+        outputs = Outputs(output, [*sources, *pictures.files])
+        for folder in samples.folders(Path(output)):
+            outputs.claim_folder(folder)
+        outputs.write(samples.files(Path(output), progress))
         notes, first = [*samples.notes(Path(output)), *pictures.notes, *doubts], samples.chosen[0]
         return _packed(first, output, samples.tensor(first, 0), samples.layout, notes, len(pictures.samples))
     feeding = the_input(inputs, request)
@@ -64,7 +68,7 @@ def pack(
     else:
         buffer, layout, notes = frame, _frame_layout(feeding), list(_frame_notes(feeding, chip))
     if output is not None:
-        write_files({Path(output): [buffer.tobytes()]}, [model, image, *graph.data_files, *request.files])
+        write_output(output, buffer.tobytes(), sources)
     return _packed(feeding, output, buffer, layout, [*notes, *doubts], 1)
 
 

@@ -12,16 +12,15 @@ from prepfold.errors import InputError, Refusal
 from prepfold.importers.base import Imported
 from prepfold.importers.registry import VendorFile
 from prepfold.inputs.describing import Input, describe_inputs
-from prepfold.inputs.file_reading import doubts_about_file
+from prepfold.inputs.file_reading import check_file_is_right, doubts_about_file
 from prepfold.inputs.training_files import chosen, under_flags
+from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike
-from prepfold.io.writing import write_files
 from prepfold.options import values
 from prepfold.options.keywords import Options
 from prepfold.options.request import AUTO, Request, read_options
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
-from prepfold.preprocess.resolve import doubts
 from prepfold.results import Settings
 from prepfold.targets.files import Chip, read_target
 from prepfold.vendors.base import UNNAMED_MODEL, Order, Port
@@ -84,19 +83,13 @@ def settings(
             "and writes the settings for the rest."
         ) from None
     notes = doubts_about_file(request, [port.name for port in order.ports])
-    notes += [doubt for _, _, d in order.stages for doubt in doubts(d)]
-    notes += [
-        f"{port.name!r} is normalized twice: the model does it too."
-        for _, port, d in order.stages
-        if d.normalizes and port.normalized_in_graph
-    ]
     notes += [
         f"The application must first fit its pictures to {port.name!r}: {d.fitting}, {d.filtering}."
         for _, port, d in order.stages
         if d.is_fitted_by_application
     ]
     if output is not None:
-        write_files({Path(output): [result.text.encode()]}, [model, *data_files, *request.files])
+        write_output(output, result.text.encode(), [model, *data_files, *request.files])
     return replace(result, notes=(*notes, *result.notes), file=str(output) if output else None)
 
 
@@ -145,6 +138,8 @@ def _imagined_ports(request: Request, vendor: str, chip: Chip | None) -> list[Po
         implied = tuple(dims[axis] for axis in ("nhwc" if said.get("model_layout", "").lower() == "nhwc" else "nchw"))
         pinned = request.input_shape.get(name, request.input_shape.get(""))
         inputs[name] = Input(pinned or (known[name].shape if name in known else None) or implied)
+    if request.from_file:
+        check_file_is_right(request, [Port(name, each.shape or ()) for name, each in inputs.items()])
     described = describe_inputs(inputs, request, vendor, chip)
     return [
         Port(
@@ -177,5 +172,5 @@ def _of_model(model: ModelLike, request: Request) -> tuple[Request, _Ports, Reco
             for each in own
         ]
 
-    request = with_training_file(request, graph, model)
+    request = with_training_file(request, graph, model, feeds_pictures=True)
     return request, ports, Record.of(graph.metadata), graph.data_files, order_for(graph, None, PurePath())

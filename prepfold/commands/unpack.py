@@ -10,8 +10,8 @@ from PIL import Image
 
 from prepfold.errors import InputError
 from prepfold.importers.tensor_attributes import Attributes
+from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike, read_array, read_bytes
-from prepfold.io.writing import write_files
 from prepfold.options import values
 from prepfold.preprocess.reference import Array
 from prepfold.results import Unpacked
@@ -70,7 +70,7 @@ def unpack(
     if scale and item.kind != "f":
         array = (array.astype(np.float32) - zero_point) * np.float32(scale)
     if output is not None:
-        write_files({Path(output): [_encoded(array, Path(output))]}, [dump])
+        write_output(output, _encoded(array, Path(output)), [dump])
     return Unpacked(
         output=None if output is None else str(output),
         dtype=array.dtype.name,

@@ -12,7 +12,7 @@ from prepfold.graph.storage import model_files
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.feeding import Feeding
 from prepfold.inputs.stage import order_for
-from prepfold.io.writing import write_files
+from prepfold.io.writing import write_scratch
 from prepfold.preprocess.description import Description
 from prepfold.results import Compilation, Layer
 from prepfold.targets.findings import Judged
@@ -27,17 +27,16 @@ def run_project(toolchain: Toolchain, project: Project, target: Target) -> Compi
     order = project.order
     assert order.file
     settings = {Path(order.file): [vendor_of(target).write(order).text.encode()]}
-    write_files(settings | model_files(project.graph, Path(order.model)))
+    write_scratch(settings | model_files(project.graph, Path(order.model)))
     compiled, ending = toolchain.run(project)
     result = compiled.compilation
     meanings = [
         found[0] for rule in target.log_rules if (rule.fails or not result.built) and (found := rule.read(compiled.log))
     ]
-    # A simulator that fails takes nothing from a model that was built.
     if result.built and not meanings:
         return replace(compiled, compilation=replace(result, layers=_traced(result.layers, project.graph, target)))
     error = ending or ": ".join(filter(None, (*meanings[:1], result.error)))
-    return Compiled(replace(result, built=False, error=error), compiled.log)
+    return replace(compiled, compilation=replace(result, built=False, error=error), artifact=None, outputs=())
 
 
 def compile_on_noise(toolchain: Toolchain, graph: Graph, target: Target) -> Compilation:
@@ -59,7 +58,7 @@ def simulate(
         for name in graph.inputs
     ]
     order = order_for(graph, target, folder / "model.onnx", folder / f"model{vendor_of(target).suffix}")
-    write_files(CalibrationSet(as_they_are, target, samples).files(folder / order.calibration, iter))
+    write_scratch(CalibrationSet(as_they_are, target, samples).files(folder / order.calibration, iter))
     order = replace(order, optimize=toolchain.tool.quick_level, values_matter=bool(inputs))
     return run_project(toolchain, Project(graph, order, inputs, inputs), target)
 

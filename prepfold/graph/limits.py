@@ -8,6 +8,8 @@ from prepfold.graph.shapes import RESIZE_OPS, element_count, resize_scales, shap
 
 MAX_ELEMENTS = 2**31
 """Eight times a 4K frame with 32 channels. A larger tensor is a mistake, and would exhaust memory."""
+MAX_PICTURE_ELEMENTS = 2**27
+"""More than an 8K frame has. A model's first layers make several times as much of it."""
 MAX_RESIZED_LENGTH, MAX_SCALE = 2**20, 2**14
 """A Resize's matrices have a row for each output, however few channels there are."""
 

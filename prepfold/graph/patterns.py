@@ -24,8 +24,8 @@ _REARRANGING = (
 )
 
 
-def own_normalization(graph: Graph, image: str) -> list[Node]:
-    """The nodes with which a model itself shifts or scales its input, before any layer."""
+def stem_of(graph: Graph, image: str) -> list[Node]:
+    """The nodes that only shift, scale or rearrange an input, before any layer."""
     reached, found = {image}, []
     for node in graph.body.nodes:
         if reached.isdisjoint(node.inputs):
@@ -34,8 +34,13 @@ def own_normalization(graph: Graph, image: str) -> list[Node]:
         by_constant = node.kind in ARITHMETIC and len(data) == 1
         if by_constant or (node.kind in _REARRANGING and reached.issuperset(data)):
             reached.update(node.outputs)
-            found += [node] * by_constant
+            found.append(node)
     return found
+
+
+def own_normalization(graph: Graph, image: str) -> list[Node]:
+    """The nodes with which a model itself shifts or scales its input."""
+    return [node for node in stem_of(graph, image) if node.kind in ARITHMETIC]
 
 
 def is_feature_map(graph: Graph, name: str) -> bool:

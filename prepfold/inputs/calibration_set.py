@@ -2,18 +2,19 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.inputs.feeding import Feeding
 from prepfold.io.picture_sets import Sample
+from prepfold.io.writing import Content
 from prepfold.options.keywords import Progress
 from prepfold.preprocess.reference import in_layout, model_pixels
 from prepfold.targets.files import Chip
@@ -75,12 +76,13 @@ class CalibrationSet:
 
     def frame(self, feeding: Feeding, number: int) -> Array:
         """A fixed batch is filled with the pictures that follow."""
-        batch = feeding.shape[0] if feeding.description and isinstance(feeding.shape[0], int) else 1
-        frames = [feeding.frame(self.source(feeding, (number + k) % len(self.samples))) for k in range(batch)]
-        return np.concatenate(frames) if batch > 1 else frames[0]
+        frames = [feeding.frame(self.source(feeding, (number + k) % len(self.samples))) for k in range(feeding.batch)]
+        return np.concatenate(frames) if feeding.batch > 1 else frames[0]
 
     def tensor(self, feeding: Feeding, number: int) -> Array:
-        frame = self.frame(feeding, number)
+        return self.tensor_of(feeding, self.frame(feeding, number))
+
+    def tensor_of(self, feeding: Feeding, frame: Array) -> Array:
         if (stage := feeding.stage) is None or not self.format.normalized_by_tool:
             return feeding.graph_input(frame)
         scale, zero_point = stage.dequantization if self.format.holds_codes else (1, 0)
@@ -92,36 +94,63 @@ class CalibrationSet:
             return [folder]
         return [folder.with_name(f"{folder.name}_{self.inputs.index(each)}") for each in self.chosen]
 
-    def files(self, folder: Path, progress: Progress) -> dict[Path, Iterable[bytes]]:
+    def files(self, folder: Path, progress: Progress = iter) -> dict[Path, Content]:
         """Each is made only as it is written, so that one picture is in memory at a time."""
-        folders, suffix = self.folders(folder), ".bin" if self.format.raw else ".npy"
-        marks = [f".{position}" * (len(self.chosen) > len(folders)) for position in range(len(self.chosen))]
-        rows = [
-            [place / f"{number:04}{mark}{suffix}" for place, mark in zip(cycle(folders), marks)]
-            for number in range(len(self.samples))
-        ]
-        pending = ((each, number) for number in progress(range(len(rows))) for each in self.chosen)
+        rows = [[self._path(folder, each, number) for each in self.chosen] for number in range(len(self.samples))]
+        numbers = iter(progress(range(len(rows))))
 
-        def content(is_last: bool) -> Iterator[bytes]:
-            np.save(stream := io.BytesIO(), array := self.tensor(*next(pending)))
-            yield array.tobytes() if self.format.raw else stream.getvalue()
-            if is_last:
-                next(pending, None)
+        def content(feeding: Feeding, number: int) -> Iterator[bytes]:
+            if feeding is self.chosen[0]:
+                next(numbers)
+            yield self._encoded(feeding, number)
+            if feeding is self.chosen[-1] and number == len(rows) - 1:
+                next(numbers, None)  # So that a progress bar ends.
 
-        files: dict[Path, Iterable[bytes]] = {path: content(path is rows[-1][-1]) for row in rows for path in row}
+        files: dict[Path, Content] = {}
+        for number, row in enumerate(rows):
+            files |= {path: content(each, number) for each, path in zip(self.chosen, row, strict=True)}
         if self.format.listed:
             files[folder / "dataset.txt"] = ["".join(" ".join(p.name for p in row) + "\n" for row in rows).encode()]
-        for each in self.chosen if self.format.as_text else ():
-            files[folder / f"input_{self.inputs.index(each)}.txt"] = self._lines(each)
-        if stale := [path for place in folders for path in place.glob("*") if path not in files]:
-            raise InputError(
-                f"{stale[0].parent} already holds other files, such as {stale[0].name}. Name a new or empty folder."
-            )
+        if self.format.as_text:
+            files |= {
+                folder / f"input_{self.inputs.index(each)}.txt": self._lines(folder, each) for each in self.chosen
+            }
         return files
 
-    def _lines(self, feeding: Feeding) -> Iterator[bytes]:
+    def _is_picture(self, feeding: Feeding) -> bool:
+        """The tool reads a picture, and puts it through the input stage itself."""
+        return self.format.as_text and feeding.is_staged
+
+    def _path(self, folder: Path, feeding: Feeding, number: int) -> Path:
+        folders, position = self.folders(folder), self.chosen.index(feeding)
+        suffix = ".bin" if self.format.raw else ".npy"
+        if self._is_picture(feeding):
+            suffix = ".png"
+        if len(folders) == len(self.chosen):
+            return folders[position] / f"{number:04}{suffix}"
+        return folder / f"{number:04}.{position}{suffix}"
+
+    def _encoded(self, feeding: Feeding, number: int) -> bytes:
+        if self.format.raw:
+            return self.tensor(feeding, number).tobytes()
+        stream, source = io.BytesIO(), self.source(feeding, number)
+        picture = feeding.fitted(source)
+        if self._is_picture(feeding):
+            if picture is None:
+                raise InputError(f"This target calibrates on pictures, and {source} is a frame. Give a PNG or JPEG.")
+            Image.fromarray(picture[..., :3]).save(stream, "PNG")
+        elif picture is None or feeding.batch > 1:
+            np.save(stream, self.tensor(feeding, number))
+        else:
+            np.save(stream, self.tensor_of(feeding, feeding.frame_of_fitted(picture)))
+        if picture is not None and not self._is_picture(feeding):
+            # A tensor does not show its channel order. Vendors' tools read the first array; prepfold reads this one.
+            np.save(stream, picture)
+        return stream.getvalue()
+
+    def _lines(self, folder: Path, feeding: Feeding) -> Iterator[bytes]:
         for number in range(len(self.samples)):
-            if feeding.is_staged:
-                yield os.fsencode(self.source(feeding, number).absolute()) + b"\n"
+            if self._is_picture(feeding):
+                yield os.fsencode(self._path(folder, feeding, number).absolute()) + b"\n"
             else:
                 yield " ".join(map(str, self.tensor(feeding, number).ravel())).encode() + b"\n"

@@ -18,6 +18,8 @@ from prepfold.vendors.registry import VENDORS
 class Input:
     shape: tuple[int | str, ...] | None
     dtype: str = "float32"
+    is_picture: bool = True
+    """As far as the model shows."""
 
 
 def describe_inputs(
@@ -27,7 +29,7 @@ def describe_inputs(
     check_names(inputs, (*request.descriptions, *request.input))
     file = VendorFile.open(request.from_file) if request.from_file else None
     imported = by_input(file, {name: each.shape or () for name, each in inputs.items()}, request) if file else {}
-    images = list(imported) or [name for name, each in inputs.items() if image_layouts(each.shape)] or list(inputs)
+    images = list(imported) or likely_pictures(inputs)
     flagged = {name or the_one(images, "images", "--input NAME"): said for name, said in request.descriptions.items()}
     usual = VENDORS[vendor].usual_source(chip) if vendor and not (file and file.vendor == vendor) else {}
     descriptions = {}
@@ -44,6 +46,14 @@ def describe_inputs(
         if vendor:
             VENDORS[vendor].check_source(d)
     return descriptions
+
+
+def likely_pictures(inputs: Mapping[str, Input]) -> list[str]:
+    """The inputs that a description without a name may be about."""
+    pictures = [name for name, each in inputs.items() if each.is_picture]
+    shaped = [name for name, each in inputs.items() if image_layouts(each.shape)]
+    of_rank_4 = [name for name, each in inputs.items() if len(each.shape or ()) == 4]
+    return pictures or shaped or of_rank_4 or list(inputs)
 
 
 def the_one(names: list[str], kind: str, flag: str) -> str:

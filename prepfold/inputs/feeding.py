@@ -14,16 +14,17 @@ from prepfold.graph import Array, Graph
 from prepfold.importers.registry import VendorFile
 from prepfold.importers.tensor_attributes import Attributes
 from prepfold.inputs.describing import check_names, the_one
-from prepfold.inputs.of_model import describe_model, pinned_shapes
+from prepfold.inputs.of_model import describe_model, inputs_of, pinned_shapes
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
-from prepfold.io.reading import read_array, read_bytes
+from prepfold.io.reading import read_arrays, read_bytes
 from prepfold.options.choices import FITTING
 from prepfold.options.request import Request, override
 from prepfold.preprocess.description import Description, chroma_input
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
-from prepfold.preprocess.resolve import LETTERBOX_GRAY, image_layouts
+from prepfold.preprocess.resolve import LETTERBOX_GRAY
 from prepfold.targets.files import Chip, read_target
+from prepfold.targets.workarounds import by_option, recorded
 from prepfold.vendors.base import Interval, NativeBuffer
 from prepfold.vendors.registry import VENDORS, vendor_of
 
@@ -41,39 +42,73 @@ class Feeding:
     """How a picture of another size becomes a frame."""
     is_staged: bool = False
     """The model was converted for a vendor's input stage, which takes this input."""
+    is_wide: bool | None = False
+    """A layer in 16 bits reads it, so the NPU takes it so too. None if the compiler chose those layers itself."""
+
+    @property
+    def batch(self) -> int:
+        """How many pictures it takes at once."""
+        return self.shape[0] if self.description and isinstance(self.shape[0], int) else 1
 
     def frame(self, path: Path) -> Array:
         """From a picture, an array, or a raw frame."""
-        d = self.description
-        array = read_array(path) if path.suffix.lower() == ".npy" else None
-        if d is None:
-            return self._as_it_is(path, array, self.shape, self.dtype)
-        if array is None and is_picture_file(path):
-            return self.frame_of_picture(read_picture(path))
-        shape = d.frame_shape((1, 1, 1, 1)) if d.frame_size else ("?",)
-        if array is None or (array.dtype == d.source_dtype and array.shape in (shape, shape[1:3] if d.yuv else shape)):
-            return self._as_it_is(path, array, shape, d.source_dtype)
-        return self.frame_of_picture(_as_picture(path, array))
+        if self.description is None:
+            return self._as_it_is(path, self.shape, self.dtype)
+        if (picture := self.fitted(path)) is not None:
+            return self.frame_of_fitted(picture)
+        return self._as_it_is(path, self._frame_shape, self.description.source_dtype)
+
+    def fitted(self, path: Path) -> Picture | None:
+        """The picture in a file, at the frame's size. None if the file holds a frame or a tensor."""
+        if (d := self.description) is None:
+            return None
+        if path.suffix.lower() != ".npy":
+            return fitted_picture(read_picture(path), d, self.fitting) if is_picture_file(path) else None
+        array, *appended = read_arrays(path)
+        if appended:  # A sample of a calibration set, whose picture has been fitted once.
+            picture = self._as_picture(path, appended[0])
+            return picture if picture.shape[1::-1] == d.frame_size else fitted_picture(picture, d, self.fitting)
+        shapes = (self._frame_shape, self._frame_shape[1:3]) if d.yuv else (self._frame_shape,)
+        if array.dtype == d.source_dtype and array.shape in shapes:
+            return None
+        return fitted_picture(self._as_picture(path, array), d, self.fitting)
 
     def frame_of_picture(self, picture: Picture) -> Array:
         assert self.description
-        return frame_of(fitted_picture(picture, self.description, self.fitting)[None], self.description)
+        return self.frame_of_fitted(fitted_picture(picture, self.description, self.fitting))
+
+    def frame_of_fitted(self, picture: Picture) -> Array:
+        assert self.description
+        return frame_of(picture[None], self.description)
 
     def picture_or_tensor(self, path: Path) -> Array:
         if self.description is None:
             return self.frame(path)
-        return _as_picture(path, read_array(path)) if path.suffix.lower() == ".npy" else read_picture(path)
+        return self._as_picture(path, read_arrays(path)[-1]) if path.suffix.lower() == ".npy" else read_picture(path)
 
     def graph_input(self, frame: Array) -> Array:
         return model_input(frame, self.stage) if self.stage else frame
 
     def native_buffer(self, frame: Array, chip: Chip | None, given: Attributes) -> NativeBuffer:
         """The attributes can say enough without a chip, so any vendor that has such buffers will do."""
+        if self.is_wide is None and not given.dtype:
+            raise InputError(f"The compiler chose whether {self.name!r} is int8 or fp16. Give its line with --attr.")
         make = next(filter(None, (each.native_buffer for each in (vendor_of(chip), *VENDORS.values()))))
-        return make(self.graph_input(frame), chip, given, self._span)
+        return make(self.graph_input(frame), chip and self.as_read_by(chip), given, self._span)
+
+    def as_read_by(self, chip: Chip) -> Chip:
+        """The chip at the precision in which it takes this input."""
+        return replace(chip, precision="fp16") if self.is_wide else chip
 
     def frame_notes(self, chip: Chip | None) -> list[str]:
-        return list(vendor_of(chip).frame_notes(self.description, chip)) if chip and self.description else []
+        if not (chip and self.description):
+            return []
+        return list(vendor_of(chip).frame_notes(self.description, self.as_read_by(chip)))
+
+    @property
+    def _frame_shape(self) -> tuple[int | str, ...]:
+        assert self.description
+        return self.description.frame_shape((1, 1, 1, 1)) if self.description.frame_size else ("?",)
 
     def _span(self) -> Interval:
         """Of the graph's input, over all pictures."""
@@ -83,29 +118,44 @@ class Feeding:
         extremes = [self.graph_input(self.frame_of_picture(corner)) for corner in corners]
         return min(float(each.min()) for each in extremes), max(float(each.max()) for each in extremes)
 
-    def _as_it_is(self, path: Path, array: Array | None, shape: tuple[int | str, ...], dtype: str) -> Array:
+    def _as_it_is(self, path: Path, shape: tuple[int | str, ...], dtype: str) -> Array:
         lengths = [dim for dim in shape if isinstance(dim, int)]
-        if array is not None and len(lengths) < len(shape):
-            return array.astype(dtype)
-        data = read_bytes(path) if array is None else array.astype(dtype).tobytes()
-        if len(lengths) < len(shape) or len(data) != prod(lengths) * np.dtype(dtype).itemsize:
+        is_static = len(lengths) == len(shape)
+        if path.suffix.lower() == ".npy":
+            array = read_arrays(path)[0]
+            if not is_static:
+                return array.astype(dtype)
+            is_flat = array.shape == (prod(lengths),)
+            if not is_flat and list(array.squeeze().shape) != [length for length in lengths if length != 1]:
+                raise InputError(f"{path} holds {list(array.shape)}, but {self.name!r} is {list(shape)}. Save it so.")
+            return array.astype(dtype).reshape(lengths)
+        if self.description is None and is_picture_file(path):
+            raise InputError(
+                f"{path} is a picture, but input {self.name!r} ({dtype} {list(shape)}) is not known to take one. "
+                "Give an .npy file for it, or describe it too."
+            )
+        data = read_bytes(path)
+        if not is_static or len(data) != prod(lengths) * np.dtype(dtype).itemsize:
             raise InputError(
                 f"{path} is no picture, and its {len(data):,} bytes are not one {dtype} frame of {list(shape)} for "
                 f"{self.name!r}. Give a PNG or JPEG, or check --source-format, --source-size and --source-dtype."
             )
         return np.frombuffer(data, dtype).reshape(lengths)
 
-
-def _as_picture(path: Path, array: Array) -> Picture:
-    planes = np.atleast_3d(array[0] if array.ndim == 4 and len(array) == 1 else array)
-    planes = np.moveaxis(planes, 0, -1) if planes.shape[-1] not in (1, 3, 4) else planes
-    is_bytes = planes.size and planes.min() >= 0 and planes.max() <= 255 and not (planes % 1).any()
-    if planes.ndim != 3 or planes.shape[-1] not in (1, 3, 4) or not is_bytes:
-        raise InputError(
-            f"{path} holds {array.dtype} {list(array.shape)}, which is no picture. Save RGB pixels 0..255 as [H, W, 3]."
-        )
-    colors = planes.repeat(3, axis=-1) if planes.shape[-1] == 1 else planes
-    return np.dstack([colors, np.full(planes.shape[:2], 255)])[..., :4].astype(np.uint8)
+    def _as_picture(self, path: Path, array: Array) -> Picture:
+        assert self.description
+        planes = np.atleast_3d(array[0] if array.ndim == 4 and len(array) == 1 else array)
+        if is_planar := planes.shape[-1] not in (1, 3, 4):
+            planes = np.moveaxis(planes, 0, -1)
+        is_bytes = planes.size and planes.min() >= 0 and planes.max() <= 255 and not (planes % 1).any()
+        cure = "Give the picture itself, or save its RGB pixels 0..255 as [H, W, 3]."
+        if planes.ndim != 3 or planes.shape[-1] not in (1, 3, 4) or not is_bytes:
+            raise InputError(f"{path} holds {array.dtype} {list(array.shape)}, which is no picture. {cure}")
+        has_bgr = "bgr" in (self.description.model_color, self.description.source_format[:3])
+        if has_bgr and planes.shape[-1] > 1 and (is_planar or array.ndim == 4):
+            raise InputError(f"{path} is laid out as a tensor, so it may be RGB or BGR. {cure}")
+        colors = planes.repeat(3, axis=-1) if planes.shape[-1] == 1 else planes
+        return np.dstack([colors, np.full(planes.shape[:2], 255)])[..., :4].astype(np.uint8)
 
 
 def chip_for(graph: Graph, request: Request) -> Chip | None:
@@ -120,7 +170,7 @@ def chip_for(graph: Graph, request: Request) -> Chip | None:
 
 
 def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Feeding]:
-    """An image that nothing describes is taken to be fed plain pixels."""
+    """A picture is fed plain pixels if it takes bytes, or if no input is described at all."""
     record, shapes = Record.of(graph.metadata), pinned_shapes(graph, request)
     on_host = {
         name: {key: said[key] for key in FITTING if key in said}
@@ -135,17 +185,24 @@ def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Fee
     vendor = chip.vendor if chip else request.from_file and VendorFile.open(request.from_file).vendor
     described = describe_model(graph, request, shapes, vendor, chip)
     found = {}
-    for name in graph.inputs:
-        shape = shapes.get(name) or graph.shape(name) or ()
+    for name, each in inputs_of(graph, shapes).items():
         d = stage = described.get(name)
         if name in record.inputs:
             d, stage = record.inputs[name], record.hardware.get(name)
-        elif d is None and image_layouts(shape):
+        elif d is None and each.is_picture and ("int8" in each.dtype or not (described or record.inputs)):
             plain = replace(request, descriptions={name: {"divisor": 1.0}}, from_file=None)
             d = stage = describe_model(graph, plain, shapes, vendor, chip)[name]
         fitting = _fitting(d, on_host.get(name, on_host.get("", {})))
-        found[name] = Feeding(name, shape, str(graph.dtype(name)), d, stage, fitting, name in record.hardware)
+        is_staged, is_wide = name in record.hardware, _is_wide(graph, name)
+        found[name] = Feeding(name, each.shape or (), each.dtype, d, stage, fitting, is_staged, is_wide)
     return {name: each for name, each in found.items() if not _is_chroma(name, record)}
+
+
+def _is_wide(graph: Graph, name: str) -> bool | None:
+    options = by_option(recorded(graph.metadata))
+    if "auto_hybrid" in options.get("calibrator", ()):
+        return None
+    return any(node.name in options.get("wide", ()) for node in graph.consumers[name])
 
 
 def _fitting(d: Description | None, flags: Mapping[str, Any]) -> Description:

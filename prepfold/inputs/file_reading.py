@@ -1,11 +1,13 @@
 """Holding a vendor's file against the model's inputs and the flags, and saying what is in doubt."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
-from prepfold.errors import InputError
+from prepfold.errors import InputError, in_file
 from prepfold.importers.base import Imported, Misfit, SilentMisfit, Unfollowed
 from prepfold.importers.registry import VendorFile
 from prepfold.options.choices import PRESETS, YUV_FORMATS
@@ -13,8 +15,8 @@ from prepfold.options.request import Request, parse_preprocessing
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.files import Chip
-from prepfold.targets.verdicts import ILLEGAL
-from prepfold.vendors.base import Checking
+from prepfold.targets.verdicts import Verdict
+from prepfold.vendors.base import Checking, Port
 from prepfold.vendors.registry import VENDORS
 
 Said = Mapping[str, Any]
@@ -112,18 +114,37 @@ def _is_ordered(color: str | None) -> bool:
     return (color or "")[:3] in ("rgb", "bgr")
 
 
+def check_file_is_right(request: Request, ports: Sequence[Port]) -> None:
+    """What `audit` calls wrong in a vendor's file would be as wrong in all that is made from it."""
+    file = VendorFile.open(str(request.from_file))
+    for verdict in _verdicts(file, ports):
+        if verdict.status == "wrong" and not any(fnmatchcase(verdict.rule, each) for each in request.accept):
+            raise InputError(
+                f"In {file.path}: {verdict.reason} Fix the file, or describe the input with flags in its place."
+            )
+    for order in _orders(file, request, [port.name for port in ports]):
+        if order.is_assumed and order.clashes:
+            raise InputError(
+                f"{file.path} does not say whether red or blue comes first, and its means are well-known ones in "
+                f"{order.of_means.upper()} order. Say how the model was trained: --model-color {order.of_means}, or "
+                f"{order.color}."
+            )
+
+
+def _verdicts(file: VendorFile, ports: Sequence[Port]) -> list[Verdict]:
+    check = VENDORS[file.vendor].check
+    assert check
+    with in_file(file.path):
+        return list(check(file.text, Checking(ports, Chip())))
+
+
 def doubts_about_file(request: Request, names: Sequence[str]) -> list[str]:
     """For whoever acts on a `--from` file. `names` are the model's inputs."""
     if not request.from_file:
         return list(request.notes)
     file = VendorFile.open(request.from_file)
-    check = VENDORS[file.vendor].check
-    assert check
-    found = [
-        "Its own tool would reject it. " * (each.status == "unsupported") + each.reason
-        for each in check(file.text, Checking((), Chip()))
-        if each.status in ILLEGAL
-    ]
+    rejections = (each for each in _verdicts(file, ()) if each.status == "unsupported")
+    found = [f"Its own tool would reject it. {each.reason}" for each in rejections]
     found += [doubt for each in file.inputs() for doubt in each.doubts]
     found += doubts_about_order(file, request, names, assumptions=True)
     return [f"{file.path}: {doubt}" for doubt in dict.fromkeys(found)]
@@ -131,31 +152,50 @@ def doubts_about_file(request: Request, names: Sequence[str]) -> list[str]:
 
 def doubts_about_order(file: VendorFile, request: Request, names: Sequence[str], assumptions: bool) -> Iterator[str]:
     """Without `assumptions`, only what is doubtful however the file is read."""
+    for order in _orders(file, request, names):
+        if order.is_assumed and assumptions and order.of_means != order.color:
+            settling = " or ".join(f"--{key.replace('_', '-')}" for key in order.settled_by)
+            yield (
+                f"It does not say whether red or blue comes first. prepfold took the frames for "
+                f"{order.source.upper()} and {order.name!r} for {order.color.upper()}; {settling} settles it."
+            )
+        if order.clashes and not order.is_assumed:
+            yield (
+                f"Its means are well-known ones in {order.of_means.upper()} order, but {order.name!r} is taken to be "
+                f"{order.color.upper()}. If the model was trained on {order.of_means.upper()}, add --model-color "
+                f"{order.of_means}."
+            )
+
+
+@dataclass(frozen=True)
+class _ChannelOrder:
+    name: str
+    source: str
+    color: str
+    of_means: str
+    """Empty unless the means are well-known ones."""
+    is_assumed: bool
+    settled_by: tuple[str, ...]
+
+    @property
+    def clashes(self) -> bool:
+        return self.of_means not in ("", self.color)
+
+
+def _orders(file: VendorFile, request: Request, names: Sequence[str]) -> Iterator[_ChannelOrder]:
     for each in file.inputs():
         if not _is_ordered(each.said.get("model_color")):
             continue
         name = _selected(each, names, file.path)
         flags = request.descriptions.get(name, request.descriptions.get("", {}))
         said = {**options_from(each, flags, file.path), **flags}
-        color, means = said["model_color"], None if flags.keys() & {"mean", "preset"} else _order_of(said["mean"])
+        of_means = "" if flags.keys() & {"mean", "preset"} else _order_of(said["mean"])
         is_assumed = each.assumes_order and not _settling(each, flags)
-        if is_assumed and not assumptions:
-            continue
-        if is_assumed and means != color:
-            settling = " or ".join(f"--{key.replace('_', '-')}" for key in each.turned_by)
-            yield (
-                f"It does not say whether red or blue comes first. prepfold took the frames for "
-                f"{said['source_format'].upper()} and {name!r} for {color.upper()}; {settling} settles it."
-            )
-        if means and means != color:
-            yield (
-                f"Its means are well-known ones in {means.upper()} order, but {name!r} is taken to be "
-                f"{color.upper()}. If the model was trained on {means.upper()}, add --model-color {means}."
-            )
+        yield _ChannelOrder(name, said["source_format"], said["model_color"], of_means, is_assumed, each.turned_by)
 
 
-def _order_of(mean: Sequence[float]) -> str | None:
+def _order_of(mean: Sequence[float]) -> str:
     for color, values in (("rgb", mean), ("bgr", mean[::-1])):
         if len(values) == 3 and any(np.abs(known - values).max() <= _ROUNDING for known in _KNOWN_MEANS):
             return color
-    return None
+    return ""

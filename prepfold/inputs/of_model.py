@@ -1,66 +1,98 @@
 """Holding what is said of the inputs against the model's own."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph, Shape, is_static
-from prepfold.graph.limits import MAX_ELEMENTS
-from prepfold.graph.patterns import own_normalization
+from prepfold.graph.limits import MAX_ELEMENTS, MAX_PICTURE_ELEMENTS
 from prepfold.graph.shapes import element_count, shape_text
 from prepfold.graph.storage import ModelLike
-from prepfold.inputs.describing import Input, check_names, describe_inputs, the_one
+from prepfold.inputs.describing import Input, check_names, describe_inputs, likely_pictures, the_one
+from prepfold.inputs.file_reading import check_file_is_right
+from prepfold.inputs.own_normalization import check_normalized_once
 from prepfold.inputs.training_files import chosen, found_for, mention, under_flags
 from prepfold.options.request import AUTO, Request
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
-from prepfold.preprocess.resolve import image_layouts
+from prepfold.preprocess.resolve import could_be_picture, image_layouts
 from prepfold.targets.files import Chip
+from prepfold.vendors.base import Port
+
+_NUMBERS = {"preset", "divisor", "mean", "std"}
 
 
 def inputs_of(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Input]:
-    return {name: Input(shapes.get(name) or graph.shape(name), str(graph.dtype(name))) for name in graph.inputs}
+    inputs = {}
+    for name in graph.inputs:
+        shape, dtype = shapes.get(name) or graph.shape(name), str(graph.dtype(name))
+        inputs[name] = Input(shape, dtype, could_be_picture(shape, dtype) and not _holds_features(graph, name, shape))
+    return inputs
 
 
-def with_training_file(request: Request, graph: Graph, model: ModelLike) -> Request:
-    """A framework's `--from` file becomes part of the description. With no description, one at hand is mentioned."""
+def _holds_features(graph: Graph, name: str, shape: Shape | None) -> bool:
+    """A Conv takes it as its kernel, as a tracker's does, or shows that it has many channels."""
+    convs = [node for node in graph.consumers[name] if node.kind == "Conv"]
+    return any(node.inputs[0] != name or "nchw" not in image_layouts(shape) for node in convs)
+
+
+def float_pictures(graph: Graph, request: Request) -> list[str]:
+    """The inputs whose range the model does not show: those that take bytes take 0..255."""
+    inputs = inputs_of(graph, pinned_shapes(graph, request))
+    return [name for name, each in inputs.items() if each.is_picture and each.dtype.startswith("float")]
+
+
+def with_training_file(request: Request, graph: Graph, model: ModelLike, feeds_pictures: bool = False) -> Request:
+    """Makes a framework's `--from` file part of the description.
+
+    Where nothing gives the normalization, the framework's file at hand is used. It is only mentioned if the command
+    neither `feeds_pictures` nor is told anything about them, and so leaves the input as it is.
+    """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
+    note = "--from auto reads {}." if request.from_file == AUTO else ""
     if not request.from_file:
-        is_described = request.descriptions or Record.of(graph.metadata).inputs
-        return request if is_described else replace(request, notes=mention(found_for(path, graph.metadata)))
+        is_normalized = any(_NUMBERS & said.keys() for said in request.descriptions.values())
+        found = [] if is_normalized or Record.of(graph.metadata).inputs else found_for(path, graph.metadata)
+        if not (found and float_pictures(graph, request)):
+            return request
+        if not (feeds_pictures or request.descriptions):
+            return replace(request, notes=mention(found))
+        request, note = replace(request, from_file=AUTO), "No flag gives the normalization, so it is read from {}."
     if (file := chosen(request, path, graph.metadata)) is None:
         return request
     shapes = pinned_shapes(graph, request)
     _check_not_moved(graph, list(request.input) or [""])
     names = _pictures(inputs_of(graph, shapes), request)
-    said = f"--from auto reads {file.title}."
-    request = replace(request, from_file=None, input_shape=shapes, notes=(said,) * (request.from_file == AUTO))
+    request = replace(request, from_file=None, input_shape=shapes, notes=(note.format(file.title),) if note else ())
     for name in names:
         declared = graph.shape(name) or ()
         request = under_flags(request, file, name, shapes.get(name, declared), not is_static(declared[1:]))
-        if own_normalization(graph, name):
-            request = replace(request, notes=(*request.notes, *_twice(request.descriptions[name], name, file.title)))
     return request
 
 
 def _pictures(inputs: Mapping[str, Input], request: Request) -> list[str]:
     """The inputs that a file is about, which itself names none."""
-    images = [name for name, each in inputs.items() if len(each.shape or ()) == 4]
-    likely = [name for name in images if image_layouts(inputs[name].shape)] or images
+    likely = likely_pictures(inputs)
     tables = [name for name in request.descriptions if name in likely]
-    return list(request.input) or tables or [the_one(likely or list(inputs), "images", "--input NAME")]
+    return list(request.input) or tables or [the_one(likely, "images", "--input NAME")]
 
 
-def _twice(said: Mapping[str, Any], name: str, title: str) -> tuple[str, ...]:
-    numbers = {key: said[key] for key in ("divisor", "mean", "std") if key in said}
-    note = (
-        f"{title} normalizes {name!r}, and the model begins with arithmetic of its own. If that is the same "
-        "normalization, it is done twice: add --divisor 1 --mean 0 --std 1."
-    )
-    return (note,) if Description(**numbers).normalizes else ()
+def check_described(graph: Graph, request: Request, described: Collection[str], tensors: Collection[str] = ()) -> None:
+    """`described` have a description, if only of their frames. `tensors` are fed from arrays."""
+    known = set(Record.of(graph.metadata).inputs)
+    for name in described:
+        said = request.descriptions.get(name, request.descriptions.get("", {}))
+        if request.from_file or said.keys() & {*_NUMBERS, "model_color"}:
+            known.add(name)
+    for name in float_pictures(graph, request):
+        if name not in known and not (known and name in tensors):
+            raise InputError(
+                f"Nothing says how the pictures for input {name!r} were normalized in training. Add --preset "
+                "(unit for 0..1, imagenet, ...), or --divisor, --mean and --std, or --from with the framework's file. "
+                "--divisor 1 says that the model takes 0..255."
+            )
 
 
 def _check_not_moved(graph: Graph, meant: Sequence[str]) -> None:
@@ -74,8 +106,18 @@ def _check_not_moved(graph: Graph, meant: Sequence[str]) -> None:
 def describe_model(
     graph: Graph, request: Request, shapes: Mapping[str, Shape], vendor: str | None = None, chip: Chip | None = None
 ) -> dict[str, Description]:
-    _check_not_moved(graph, [*request.descriptions, *[""] * bool(request.from_file)])
-    return describe_inputs(inputs_of(graph, shapes), request, vendor, chip)
+    _check_not_moved(graph, [*request.descriptions, ""] if request.from_file else list(request.descriptions))
+    if request.from_file:
+        check_file_is_right(request, ports_of(graph))
+    descriptions = describe_inputs(inputs_of(graph, shapes), request, vendor, chip)
+    for name, d in descriptions.items():
+        check_normalized_once(graph, name, d)
+    return descriptions
+
+
+def ports_of(graph: Graph) -> list[Port]:
+    hardware = Record.of(graph.metadata).hardware
+    return [Port(name, graph.shape(name) or (), hardware.get(name), str(graph.dtype(name))) for name in graph.inputs]
 
 
 def pinned_shapes(graph: Graph, request: Request) -> dict[str, tuple[int, ...]]:
@@ -91,9 +133,10 @@ def pinned_shapes(graph: Graph, request: Request) -> dict[str, tuple[int, ...]]:
                 f"--input-shape {list(shape)} does not fit input {name!r}, which is {shape_text(graph.shape(name))}. "
                 "It pins dynamic lengths only: repeat the fixed ones, in the model's own layout."
             )
-    for name in graph.inputs:
-        if (element_count(shapes.get(name) or graph.shape(name)) or 0) > MAX_ELEMENTS:
-            raise InputError(f"Input {name!r} is above the limit of {MAX_ELEMENTS:,} elements. Check its shape.")
+    for name, each in inputs_of(graph, shapes).items():
+        limit = MAX_PICTURE_ELEMENTS if each.is_picture else MAX_ELEMENTS
+        if (element_count(each.shape) or 0) > limit:
+            raise InputError(f"Input {name!r} is above the limit of {limit:,} elements. Check its shape.")
     return shapes
 
 

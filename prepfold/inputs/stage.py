@@ -11,8 +11,9 @@ import numpy as np
 from prepfold.errors import InputError, Refusal, VerificationError
 from prepfold.graph import Array, Graph
 from prepfold.graph.ir import tensor_type
-from prepfold.graph.patterns import is_quantized, own_normalization
+from prepfold.graph.patterns import is_quantized
 from prepfold.importers.registry import IMPORTERS
+from prepfold.inputs.of_model import ports_of
 from prepfold.options.choices import CHANNELS
 from prepfold.options.request import parse_preprocessing
 from prepfold.preprocess.description import Description
@@ -77,19 +78,8 @@ def _stage_shape(d: Description) -> tuple[int | str, ...]:
 def order_for(graph: Graph, chip: Chip | None, model: PurePath, file: PurePath | None = None) -> Order:
     if not graph.inputs:
         raise InputError("The model has no inputs, so there is nothing for an NPU to do. Export it with its inputs.")
-    hardware = Record.of(graph.metadata).hardware
-    ports = [
-        Port(
-            name,
-            graph.shape(name) or (),
-            hardware.get(name),
-            bool(own_normalization(graph, name)),
-            str(graph.dtype(name)),
-        )
-        for name in graph.inputs
-    ]
     options = by_option(recorded(graph.metadata))
-    return Order(ports, chip, model, file, quantized=is_quantized(graph), options=options)
+    return Order(ports_of(graph), chip, model, file, quantized=is_quantized(graph), options=options)
 
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:

@@ -40,10 +40,19 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def read_array(path: PathLike) -> npt.NDArray[Any]:
+    return read_arrays(path)[0]
+
+
+def read_arrays(path: PathLike) -> list[npt.NDArray[Any]]:
+    """An .npy file may hold several, one after the other."""
+    data = read_bytes(path)
+    stream = io.BytesIO(data)
     try:
-        array = np.load(io.BytesIO(read_bytes(path)))
+        arrays = [np.load(stream)]
+        while data.startswith(np.lib.format.MAGIC_PREFIX, stream.tell()):
+            arrays.append(np.load(stream))
     except (ValueError, EOFError, SyntaxError, TypeError, MemoryError, tokenize.TokenError) as error:
         raise InputError(f"{path} is not an .npy array ({error}). Save it with numpy.save.") from error
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "fiub":
+    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "fiub" for array in arrays):
         raise InputError(f"{path} does not hold one array of numbers. Save it with numpy.save.")
-    return array
+    return arrays

@@ -1,70 +1,78 @@
-"""Writing files whole or not at all, and never over an input."""
+"""Writing files: plainly into a scratch folder, or all or nothing among the user's own."""
 
-import os
+import json
+import subprocess
+import sys
 import uuid
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 from prepfold.errors import InputError
-from prepfold.io.reading import PathLike
 
-_MOST_KEPT_OPEN = 256
-
-
-def refuse_overwriting(outputs: Iterable[PathLike], inputs: Iterable[object]) -> None:
-    """Inputs that are no paths are passed over."""
-    sources = [each for each in inputs if isinstance(each, str | os.PathLike) and os.path.isfile(each)]  # noqa: PTH113
-    for output in filter(os.path.exists, outputs):
-        if not Path(output).is_file():
-            raise InputError(f"The output {output} is a folder or a device. Name a file.")
-        if any(map(Path(output).samefile, sources)):
-            raise InputError(f"The output {output} is an input, which prepfold never overwrites. Name another file.")
+Content = Iterable[bytes | memoryview]
+Files = Mapping[Path, Content]
 
 
-def write_files(contents: Mapping[Path, Iterable[bytes | memoryview]], inputs: Iterable[object] = ()) -> None:
-    """Draft every file beside its destination, and only then move them all into place."""
-    refuse_overwriting(contents, inputs)
-    drafts = {path: _Draft(Path(os.path.realpath(path))) for path in contents}
+def write_scratch(files: Files) -> None:
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(content)
+
+
+def content_of(path: Path) -> Iterator[bytes]:
+    """Read only when it is written."""
+    yield path.read_bytes()
+
+
+def existing_folder(path: Path) -> Path:
+    """The nearest one above a file."""
+    return next(folder for folder in path.resolve().parents if folder.exists())
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        with ExitStack() as cleanup:
-            for path, draft in drafts.items():
-                cleanup.callback(draft.discard)
-                draft.write(contents[path], nameless=len(drafts) <= _MOST_KEPT_OPEN)
-            for step in (_Draft.appear, _Draft.replace):
-                for path in drafts:
-                    step(drafts[path])
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write {path}: {error.strerror}. Name a file in a writable folder with free space."
         ) from error
 
 
-class _Draft:
-    def __init__(self, destination: Path) -> None:
-        self.destination, self.path = destination, destination.parent / f".prepfold-{uuid.uuid4().hex}.tmp"
-        self.nameless: BinaryIO | None = None
+def replace_together(files: Files, removed: Collection[Path]) -> None:
+    """Drafts the new files, moves all the old ones aside, and moves the drafts in. Any failure moves them back.
 
-    def write(self, chunks: Iterable[bytes | memoryview], nameless: bool) -> None:
-        """On Linux a file can do without a name until it is whole, so that not even a kill leaves it behind."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        if nameless and Path("/proc/self/fd").is_dir():
-            with suppress(OSError):  # Not every file system has such files.
-                self.nameless = os.fdopen(os.open(self.path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
-        with os.fdopen(os.dup(self.nameless.fileno()), "wb") if self.nameless else self.path.open("wb") as file:
-            file.writelines(chunks)
+    The first file leaves first and arrives last, so it never stands beside files of the other version.
+    """
+    name = f".prepfold-{uuid.uuid4().hex}"
+    # A rename cannot leave its file system, so a link's draft lies beside the link's target.
+    drafts = {path: existing_folder(path) / name / f"{number}.new" for number, path in enumerate(files)}
+    old = [path for path in (*files, *removed) if path.exists()]
+    renames = [(path.resolve(), existing_folder(path) / name / f"{number}.old") for number, path in enumerate(old)]
+    renames += [(drafts[path], path.resolve()) for path in reversed(drafts)]
+    scratch = {existing_folder(path) / name for path in (*files, *old)}
+    new_folders = {folder for path in files for folder in path.resolve().parents if not folder.exists()}
+    emptied = {path.parent.absolute() for path in removed}
+    plan = {"renames": renames, "scratch": list(scratch), "removed_if_empty": sorted(new_folders | emptied)[::-1]}
 
-    def appear(self) -> None:
-        if self.nameless:
-            # Given a folder's descriptor, Python calls linkat, which follows the link. An absolute path ignores it.
-            os.link(f"/proc/self/fd/{self.nameless.fileno()}", self.path, src_dir_fd=self.nameless.fileno())
+    # Only another process can move files back after SIGKILL. It does so after every other failure too.
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guard.py"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as guard:
 
-    def replace(self) -> None:
-        self.path.replace(self.destination)
+        def tell(line: str) -> None:
+            print(line, file=guard.stdin, flush=True)
 
-    def discard(self) -> None:
-        if self.nameless:
-            self.nameless.close()
-        with suppress(OSError):
-            self.path.unlink()
+        tell(json.dumps(plan, default=str))
+        for path, content in files.items():
+            with writing(path):
+                drafts[path].parent.mkdir(exist_ok=True)
+                with drafts[path].open("wb") as draft:
+                    draft.writelines(content)
+        tell("renaming")
+        with writing(next(iter(files))):
+            for source, destination in renames:
+                destination.parent.mkdir(parents=True, exist_ok=True)
+                source.rename(destination)
+        tell("done")

@@ -9,6 +9,7 @@ from prepfold.options.choices import CHANNELS, PRESETS, YUV_FORMATS, YUV_STANDAR
 from prepfold.preprocess.description import Description
 
 LETTERBOX_GRAY = 114.0
+_SHORTEST_SIDE = 4
 _FILTERING = ("filter", "antialias")
 
 
@@ -17,6 +18,14 @@ def image_layouts(shape: Sequence[int | str] | None) -> list[str]:
     if shape is None or len(shape) != 4:
         return []
     return [layout for channels in (3, 1) for layout, axis in (("nchw", 1), ("nhwc", 3)) if shape[axis] == channels]
+
+
+def could_be_picture(shape: Sequence[int | str] | None, dtype: str) -> bool:
+    """For an input that nobody has called one. Masks of wide integers and a few pixels of features are none."""
+    if shape is None or not (dtype.startswith("float") or dtype in ("uint8", "int8")):
+        return False
+    sides = ([shape[layout.index(axis)] for axis in "hw"] for layout in image_layouts(shape))
+    return any(all(isinstance(side, str) or side >= _SHORTEST_SIDE for side in pair) for pair in sides)
 
 
 def describe(given: Mapping[str, Any], name: str, shape: Sequence[int | str] | None, dtype: str) -> Description:
@@ -62,17 +71,8 @@ def describe(given: Mapping[str, Any], name: str, shape: Sequence[int | str] | N
     _check_types(description, name)
     if "divisor" not in given:
         _check_range(description)
+    _check_scaling(description)
     return description
-
-
-def doubts(description: Description) -> list[str]:
-    """Values that are possible, but more often a slip."""
-    d, found = description, []
-    if d.divisor >= 127 and max(*d.mean, *d.std) > 16:
-        found.append(f"--mean and --std look like 0..255 values, yet --divisor is {d.divisor:g}: drop one scaling")
-    if d.divisor == 1 and max(d.mean) > 16 and max(d.std) < 0.1:
-        found.append("--std divides, but these values look like multipliers: give their reciprocals")
-    return found
 
 
 def _with_preset(given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -153,6 +153,19 @@ def _check_range(d: Description) -> None:
         raise InputError(
             "--mean and --std look like values for pixels in 0..1, but pixels are 0..255 and there is no --divisor. "
             "Add --divisor 255 (as torchvision's ToTensor does), or --divisor 1 if you mean them as they are."
+        )
+
+
+def _check_scaling(d: Description) -> None:
+    """Either slip squeezes all pixels into a sliver, or spreads them over thousands."""
+    if d.divisor >= 127 and max(*d.mean, *d.std) > 16:
+        raise InputError(
+            f"--mean and --std look like 0..255 values, yet --divisor is {d.divisor:g}, which would scale twice. "
+            "Give --divisor 1, with both in pixel levels."
+        )
+    if d.divisor == 1 and max(d.mean) > 16 and max(map(abs, d.std)) < 0.1:
+        raise InputError(
+            "--std divides, but these values look like multipliers. Give their reciprocals: --std 1/0.017."
         )
 
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from prepfold.errors import InputError
+from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike
-from prepfold.io.writing import write_files
 from prepfold.report import accuracy, wording
 from prepfold.report.plot import LossPlot
 from prepfold.results import Audit, Build, Conversion, Forecast
@@ -21,7 +21,7 @@ def write_report(result: Audit | Conversion | Forecast, path: PathLike) -> None:
     check_report_path(path)
     is_json = Path(path).suffix.lower() == ".json"
     text = json.dumps(result.to_json(), indent=2) + "\n" if is_json else _page(result)
-    write_files({Path(path): [text.encode(errors="replace")]})
+    write_output(path, text.encode(errors="replace"))
 
 
 def _page(result: Audit | Conversion | Forecast) -> str:

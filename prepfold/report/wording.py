@@ -76,20 +76,30 @@ def verdict(result: Audit | Conversion) -> str:
 def _build_verdict(result: Build) -> str:
     [target] = result.targets
     if not result.attempts:
+        but = f" But {result.problem}." if result.problem else ""
         return (
             f"NOT compiled: prepfold cannot run the compiler for {target.name}. The files for it are ready: "
-            f"{result.output}, {_evidence(result)}."
+            f"{result.output}, {_evidence(result)}.{but}"
         )
     if not result.artifact:
         return f"Failed for {target.name}: {result.problem}."
-    place = f"{counted(len(result.cpu_layers), 'layer')} on the CPU" if result.cpu_layers else "all on the NPU"
+    place = "all on the NPU"
+    if result.cpu_layers is None:
+        place = "with its placement unknown, since the compiler's log cannot be read"
+    elif result.cpu_layers:
+        place = f"{counted(len(result.cpu_layers), 'layer')} on the CPU"
     wrong = [each.reason for each in result.findings if each.status in ("wrong", "unsupported") and not each.accepted]
     but = f" But {result.problem}." if result.problem else f" But beware: {wrong[0]}" if wrong else ""
     return f"Built {result.artifact} for {target.name} ({target.precision}), {place}.{but}"
 
 
 def attempt(each: Attempt) -> str:
-    outcome = f"built, {counted(each.cpu_layers, 'layer')} on the CPU" if each.built else f"failed: {each.error}"
+    if not each.built:
+        outcome = f"failed: {each.error}"
+    elif each.cpu_layers is None:
+        outcome = "built, placement unknown"
+    else:
+        outcome = f"built, {counted(each.cpu_layers, 'layer')} on the CPU"
     return f"{each.change}: {outcome} ({each.seconds:.0f} s){'; chosen' * each.chosen}"
 
 
@@ -106,11 +116,17 @@ def build_rows(result: Build) -> list[tuple[str, str]]:
         "code": ", ".join(result.runners),
         "calibration": result.calibration,
         "log": result.log,
-        "on the CPU": result.artifact and (_counted_ops(each.op_type for each in result.cpu_layers or ()) or "nothing"),
+        "on the CPU": result.artifact and _on_cpu(result),
         "estimates": ", ".join(units[key].format(value) for key, value in estimates.items() if key in units),
         "reproducer": piece and f"{piece.file}: {_counted_ops(piece.ops)}, at {abridged(piece.nodes, 8)}",
     }
     return [(label, text) for label, text in rows.items() if text]
+
+
+def _on_cpu(result: Build) -> str:
+    if result.cpu_layers is None:
+        return "unknown"
+    return _counted_ops(each.op_type for each in result.cpu_layers) or "nothing"
 
 
 def _evidence(result: Conversion) -> str:
@@ -195,6 +211,8 @@ def partitioning(each: Partitioning) -> str:
 def compilation(each: Compilation) -> str:
     if not each.built:
         return f"{each.tool} {each.version} fails: {each.error}"
+    if not each.layers:
+        return f"{each.tool} {each.version} builds it, but its log does not show where the layers are"
     on_npu = sum(layer.device == "npu" for layer in each.layers)
     return f"{each.tool} {each.version} puts {on_npu} of {counted(len(each.layers), 'layer')} on the NPU"
 

@@ -50,6 +50,7 @@ class Compilation:
     built: bool
     error: str | None
     layers: tuple[Layer, ...]
+    """Empty if its log cannot be read."""
     input_bytes: dict[str, int]
     """The native size of each input."""
     estimates: dict[str, float] = field(default_factory=dict)

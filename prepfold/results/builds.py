@@ -15,7 +15,8 @@ class Attempt:
     """From the attempt before."""
     built: bool
     error: str | None
-    cpu_layers: int
+    cpu_layers: int | None
+    """None if the compiler's log does not show them."""
     seconds: float
     chosen: bool = False
 
@@ -55,7 +56,7 @@ class Build(Conversion):
     """Why it did not pass."""
     artifact: str | None
     cpu_layers: tuple[Layer, ...] | None
-    """None if nothing was compiled."""
+    """None if nothing was compiled, or the compiler's log does not show them."""
     attempts: tuple[Attempt, ...]
     accuracy: Accuracy | None
     calibration: str | None

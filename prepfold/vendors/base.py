@@ -35,7 +35,6 @@ class Port:
     shape: tuple[int | str, ...]
     stage: Description | None = None
     """What the vendor's input stage must do for it; None if it takes tensors as they are."""
-    normalized_in_graph: bool = False
     dtype: str = "float32"
 
 

@@ -1,24 +1,34 @@
 """A vendor's compiler and simulator, as a subprocess in the vendor's own interpreter, limited in time and memory."""
 
+import errno
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph
 from prepfold.results import Compilation
 from prepfold.vendors.base import Order, Tensors
 
-_START_UP = 120.0
+_START_UP, _LEAST_START_UP = 120.0, 5.0
+"""For importing the vendor's package: without a limit of the user's, and however short that is."""
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LEAST_ROOM = 2**24
+"""With fewer bytes free, a compiler's failure says nothing about the model."""
+SIMULATING = "prepfold: simulating"
+"""An adapter prints this once the model is built."""
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -39,6 +49,11 @@ class Project:
     def folder(self) -> Path:
         return Path(self.order.model).parent
 
+    @property
+    def sample_files(self) -> list[tuple[str, str]]:
+        """For each sample, the .npz with its inputs, and the one for the simulator's outputs."""
+        return [(f"{self.folder}/in{n}.npz", f"{self.folder}/out{n}.npz") for n in range(len(self.tensors))]
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -47,6 +62,7 @@ class Compiled:
     artifact: Path | None = None
     outputs: Sequence[Tensors] = ()
     """The simulator's, for each sample, as floats in the graph's own shapes."""
+    is_simulators_fault: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,8 +84,13 @@ class Tool:
     """A file for `worker.py`."""
     prepare: Callable[[Project], Mapping[str, Any]]
     """Writes what else the adapter needs into the folder, and gives its job."""
-    read: Callable[[Project, str], Compiled]
-    """From the log, and the files that the adapter left."""
+    read: Callable[[Project, str], Compilation]
+    """From the log."""
+    artifact: Callable[[Project], Path]
+    is_whole: Callable[[bytes], bool]
+    """Compilers write a part of a model on a full disk, and report success."""
+    complaint: Callable[[str], str]
+    """Why it failed, from the log."""
     quick_level: str | None = None
     """Where the others take minutes: one that gives the same placement, for searching."""
     seconds: float = 600.0
@@ -81,18 +102,20 @@ class Toolchain:
 
     def __init__(self, tool: Tool, python: str, seconds: float | None = None) -> None:
         self.tool, self.python, self.seconds = tool, python, seconds or tool.seconds
+        self._start_up = max(seconds, _LEAST_START_UP) if seconds else _START_UP
         self._cleanup, self._running = ExitStack(), ExitStack()
 
     def __enter__(self) -> "Toolchain":
         with ExitStack() as cleanup:
+            cleanup.enter_context(_blaming_a_full_disk())
             self.scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="prepfold-")))
             cleanup.enter_context(self._running)
             self._start()
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.__exit__(*error)
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -108,7 +131,26 @@ class Toolchain:
             self._running.close()
             self._start()
         text = _COLOR.sub("", log.read_text(encoding="utf-8", errors="replace")) if log.exists() else ""
-        return self.tool.read(project, text), _ending(status, text, seconds)
+        compiled = self._result(project, text, has_finished=status == "0")
+        if not compiled.artifact and shutil.disk_usage(self.scratch).free < _LEAST_ROOM:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return compiled, _ending(status, text, seconds)
+
+    def _result(self, project: Project, log: str, has_finished: bool) -> Compiled:
+        compilation, artifact = self.tool.read(project, log), self.tool.artifact(project)
+        if artifact.exists() and not self.tool.is_whole(artifact.read_bytes()):
+            said = "" if has_finished else f" ({self.tool.complaint(log)})"
+            raise InputError(
+                f"{self.tool.name} left an incomplete model of {artifact.stat().st_size:,} bytes{said}. "
+                f"Its temporary folder is likely full. {_more_room()}"
+            )
+        if has_finished and artifact.exists():
+            results = (np.load(file).values() for _, file in project.sample_files)
+            outputs = [dict(zip(project.graph.outputs, each, strict=True)) for each in results]
+            return Compiled(compilation, log, artifact, outputs)
+        is_simulators_fault = SIMULATING in log
+        error = f"the simulator fails: {self.tool.complaint(log)}" if is_simulators_fault else self.tool.complaint(log)
+        return Compiled(replace(compilation, built=False, error=error), log, is_simulators_fault=is_simulators_fault)
 
     def _start(self) -> None:
         (self._jobs, their_jobs), (lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()
@@ -136,7 +178,13 @@ class Toolchain:
         self._is_ready = False
 
     def _await_start(self) -> None:
-        if not self._is_ready and not self._answer(_START_UP):
+        answer = "ready" if self._is_ready else self._answer(self._start_up)
+        if answer is None:
+            raise InputError(
+                f"{self.python} did not load {self.tool.name} within {self._start_up:g} s. Check that it can import "
+                f"{self.tool.package}, or give a longer --timeout."
+            )
+        if not answer:
             said = (self.scratch / "start.log").read_text(errors="replace").strip().rpartition("\n")[2]
             raise InputError(
                 f"{self.python} cannot load {self.tool.name} ({said or 'it says nothing'}). {self.tool.installing}"
@@ -150,6 +198,20 @@ class Toolchain:
             return self._jobs.recv(64).decode().strip()
         except TimeoutError:
             return None
+
+
+@contextmanager
+def _blaming_a_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise InputError(f"The compiler's temporary files do not fit: {error.strerror}. {_more_room()}") from error
+
+
+def _more_room() -> str:
+    return f"Free some space in {tempfile.gettempdir()}, or set TMPDIR to a folder that has more."
 
 
 def _stop(process: "subprocess.Popen[bytes]", lifeline: socket.socket) -> None:

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from prepfold.graph import Graph
-from prepfold.graph.patterns import own_normalization
 from prepfold.passes.base import Outcome
 from prepfold.passes.folding.walk import rebuild_stem
 from prepfold.passes.job import Job
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import METADATA_KEY, Record
-from prepfold.preprocess.resolve import describe, doubts, image_layouts
+from prepfold.preprocess.resolve import describe, image_layouts
 from prepfold.results import Change, Placement
 from prepfold.vendors.registry import vendor_of
 
@@ -18,8 +17,7 @@ def move_preprocessing(graph: Graph, job: Job) -> Outcome:
     outcomes = []
     for name in graph.inputs:
         if description := job.record.inputs.get(name):
-            warnings = _warnings(graph, name, description)
-            outcomes += [Outcome(graph, warnings=warnings, placements=_left_to_application(name, description))]
+            outcomes += [Outcome(graph, placements=_left_to_application(name, description))]
             outcomes += [_left_to_hardware(graph, name, job)]
             outcomes.append(rebuild_stem(graph, name, job.in_graph[name], job))
         elif _only_tidies(graph, name, job):
@@ -64,14 +62,3 @@ def _only_tidies(graph: Graph, name: str, job: Job) -> bool:
     wanted = job.request.preprocess == "fold" or (job.request.preprocess == "auto" and job.request.target)
     is_free = name not in (*Record.of(graph.metadata).inputs, *graph.outputs)
     return bool(wanted and is_free and image_layouts(graph.shape(name)))
-
-
-def _warnings(graph: Graph, name: str, description: Description) -> tuple[str, ...]:
-    found = doubts(description)
-    if description.normalizes and (nodes := own_normalization(graph, name)):
-        found.append(
-            f"input {name!r} may now be normalized twice: the model already does it with "
-            f"{', '.join(f'{node.op} {node.label!r}' for node in nodes[:4])}. "
-            "If so, drop --divisor, --mean, --std and --preset"
-        )
-    return tuple(found)

@@ -1,6 +1,7 @@
 """Writing an AIPP file, and simulating one."""
 
 from math import prod
+from pathlib import PurePath
 
 import numpy as np
 
@@ -51,11 +52,12 @@ def write(order: Order) -> Settings:
 
 
 def atc_command(order: Order, chip: Chip, dialect: str) -> tuple[str, ...]:
+    output = order.model.parent / PurePath(order.artifact).stem if order.artifact else order.model.stem
     words = [
         "atc",
         "--framework=5",
         f"--model={order.model}",
-        f"--output={order.model.stem}",
+        f"--output={output}",
         f"--soc_version={chip.chip}",
     ]
     if all(isinstance(dim, int) for port in order.ports for dim in port.shape[1:]):

@@ -36,7 +36,6 @@ def write(order: Order) -> Settings:
     lists = {port.name: folder / f"input_{number}.txt" for number, port in enumerate(order.ports)}
     notes = ["The vendor's guide names the block aapp_op; a file in real use names it aipp_op, as here."] * bool(blocks)
     notes.append(f"It needs a calibration set: `prepfold pack MODEL FOLDER -o {order.calibration}`, beside it.")
-    notes += ["The set lists your own pictures, which atc takes only as PNG, JPEG or BMP."] * bool(blocks)
     return Settings(
         vendor="svp",
         fields=for_each_input(blocks),

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,14 @@ from horizon_tc_ui.hb_mapper import main as hb_mapper
 
 def run(job: dict[str, Any]) -> None:
     try:
-        with suppress(SystemExit):
+        try:
             hb_mapper(["makertbin", "--config", job["yaml"], "--model-type", "onnx"], standalone_mode=False)
+        except SystemExit as ending:
+            if ending.code:
+                raise RuntimeError(f"hb_mapper exited with {ending.code}") from None
         os.chdir(job["folder"])
         if job["samples"] and Path(job["artifact"]).exists():
+            print("prepfold: simulating", flush=True)
             simulate(job)
     except Exception as error:  # A traceback would copy the vendor's source into the log.
         sys.stderr.write(f"\nERROR {type(error).__name__}: {error}\n")

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
 
 from prepfold.graph import Array, Graph
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import in_layout, yuv_planes
 from prepfold.results import Compilation, Layer
 from prepfold.vendors.horizon.settings import WORKING_DIR, output_prefix
-from prepfold.vendors.toolchain import Compiled, Project, Tool
+from prepfold.vendors.toolchain import Project, Tool
 
 _LAYER = re.compile(r"^(?P<name>\S.*?) +(?P<device>BPU|CPU) +(?:id\((?P<part>\d+)\)|--) +(?P<op>\w+)", re.MULTILINE)
 _ESTIMATE = re.compile(r"latency = ([\d.]+) us, DDR = (\d+) bytes")
@@ -22,7 +24,7 @@ _STEP = re.compile(r"Start to (\w+) the (?:onnx )?model")
 
 def _prepare(project: Project) -> dict[str, Any]:
     ports = project.order.ports
-    for (file, _), tensors, frames in zip(_samples(project), project.tensors, project.frames, strict=True):
+    for (file, _), tensors, frames in zip(project.sample_files, project.tensors, project.frames, strict=True):
         np.savez(file, *(_pixels(frames[p.name], p.stage) if p.stage else tensors[p.name] for p in ports))
     return {
         "yaml": str(project.order.file),
@@ -31,7 +33,7 @@ def _prepare(project: Project) -> dict[str, Any]:
         "inputs": [port.name for port in ports],
         "images": [port.name for port in ports if port.stage],
         "outputs": list(project.graph.outputs),
-        "samples": _samples(project),
+        "samples": project.sample_files,
     }
 
 
@@ -45,13 +47,7 @@ def _made(project: Project, ending: str) -> Path:
     return project.folder / WORKING_DIR / f"{output_prefix(project.order)}{ending}"
 
 
-def _samples(project: Project) -> list[tuple[str, str]]:
-    return [(f"{project.folder}/in{n}.npz", f"{project.folder}/out{n}.npz") for n in range(len(project.tensors))]
-
-
-def _read(project: Project, log: str) -> Compiled:
-    artifact = _made(project, ".bin")
-    built = artifact.exists()
+def _read(project: Project, log: str) -> Compilation:
     # One for each run of layers on the BPU. The CPU's time is in none of them.
     parts = [(float(latency), int(traffic) / 1024) for latency, traffic in _ESTIMATE.findall(log)]
     # There is no figure for a layer, so the first of a run carries that of the whole run.
@@ -68,18 +64,23 @@ def _read(project: Project, log: str) -> Compiled:
     )
     totals = (round(sum(column), 1) for column in zip(*parts, strict=True))
     version = re.search(r"hb_mapper version (\S+)", log)
-    compilation = Compilation(
+    return Compilation(
         tool=TOOL.name,
         version=version[1] if version else None,
-        built=built,
-        error=None if built else _error(log),
+        built=True,
+        error=None,
         layers=layers,
         input_bytes={},
         estimates=dict(zip(("latency_us", "traffic_kb"), totals, strict=False)),
     )
-    results = (np.load(file).values() for _, file in _samples(project) if Path(file).exists())
-    outputs = [dict(zip(project.graph.outputs, each, strict=True)) for each in results]
-    return Compiled(compilation, log, artifact if built else None, outputs)
+
+
+def _is_whole(model: bytes) -> bool:
+    """The file is one protobuf message, whose fields state their lengths."""
+    try:
+        return bool(model) and Empty().ParseFromString(model) == len(model)
+    except DecodeError:
+        return False
 
 
 def _in_full(name: str, graph: Graph) -> str:
@@ -113,6 +114,9 @@ TOOL = Tool(
     adapter=Path(__file__).with_name("adapter.py"),
     prepare=_prepare,
     read=_read,
+    artifact=lambda project: _made(project, ".bin"),
+    is_whole=_is_whole,
+    complaint=_error,
     quick_level="O0",
     seconds=3600.0,
 )

@@ -11,6 +11,7 @@ import rknn.api
 def run(job: dict[str, Any]) -> None:
     rknn.api.RKNN = partial(rknn.api.RKNN, verbose=True)  # For the table of layers.
     toolkit = runpy.run_path(job["script"], run_name="__main__")["rknn"]
+    print("prepfold: simulating", flush=True)
     if job["samples"] and toolkit.init_runtime():
         raise RuntimeError("The simulator did not start.")
     for sample, result in job["samples"]:

@@ -27,6 +27,8 @@ _SCRIPT = '''\
 import os
 import sys
 {imports}
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The toolkit loads onnxruntime, which would report its use.
+
 from rknn.api import RKNN
 
 # The channel order to feed, for each input. The runtime swaps no channels.
@@ -45,10 +47,6 @@ _BUILD = """\
 if rknn.build({}) != 0:
     sys.exit("The build failed.")
 """
-_WIDE_INPUT = (
-    "An input that a layer in 16 bits reads is fp16 on the NPU. The runtime converts your bytes; for pass-through, "
-    "give `pack --native` its --attr."
-)
 _HYBRID_IMPORTS = "import json\nimport tempfile\nfrom pathlib import Path\n\nimport onnx"
 _HYBRID = """\
 
@@ -108,7 +106,6 @@ def write(order: Order) -> Settings:
     notes = [] if order.chip else ["target_platform is rk3588, since no --target was given."]
     notes += ["The script fixes the dynamic batch at 1."] * batch_only
     notes += ["It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it."] * quantized
-    notes += [_WIDE_INPUT] * bool(wide)
     command = ("python", str(order.file or f"{order.model.stem}.rknn.py"))
     return Settings(
         vendor="rknn", fields={**fields, "input_formats": formats}, text=text, command=command, notes=tuple(notes)

@@ -1,6 +1,7 @@
 """Rockchip's real compiler and simulator, rknn-toolkit2."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -8,32 +9,49 @@ import numpy as np
 
 from prepfold.results import Compilation, Layer
 from prepfold.vendors.rknn.settings import artifact_name
-from prepfold.vendors.toolchain import Compiled, Project, Tool
+from prepfold.vendors.toolchain import Project, Tool
 
 _LAYER = re.compile(
-    r"\] \d+ +(?P<op>\w+) +\w+ +(?P<device>NPU|CPU|GPU) .*? "
+    r"\] (?P<number>\d+) +(?P<op>\w+) +\w+ +(?P<device>NPU|CPU|GPU) .*? "
     r"\d+/\d+/(?P<cycles>\d+) +(?:\S+% +)?(?P<kb>\d+) *(?:\w+:)?(?P<name>.*)"  # A copy that it adds has no name.
 )
 _TENSOR = re.compile(r"\] \d+ +\w+ +(?P<name>\S+) +\w+ +\w+ +\(.*\| 0x\w+\*? +0x\w+\*? +(?P<size>0x\w+)")
 _FRAME = re.compile(r'File "rknn/api/(?!rknn_log|rules/utils).*, in .*\.(\w+)$', re.MULTILINE)
 _EXCEPTION = re.compile(r"^(?:\w*(?:Error|Exception)): (?!Traceback).*", re.MULTILINE)
+_SCRIPTS_EXIT = re.compile(r"^SystemExit: (.+)", re.MULTILINE)
 _COMPLAINT = re.compile(r"^E (?:RKNN: \[.*?\] )?(?!Unkown op target)(.+)", re.MULTILINE)
 """Sound models get the complaint that is left out here."""
 
 
 def _prepare(project: Project) -> dict[str, Any]:
-    for (file, _), sample in zip(_samples(project), project.tensors, strict=True):
+    for (file, _), sample in zip(project.sample_files, project.tensors, strict=True):
         np.savez(file, *(sample[name] for name in project.graph.inputs))
-    return {"script": str(project.order.file), "samples": _samples(project)}
+    return {"script": str(project.order.file), "samples": project.sample_files}
 
 
-def _samples(project: Project) -> list[tuple[str, str]]:
-    return [(f"{project.folder}/in{n}.npz", f"{project.folder}/out{n}.npz") for n in range(len(project.tensors))]
+def _read(project: Project, log: str) -> Compilation:
+    layers = _layers(log)
+    version = re.search(r"rknn-toolkit2 version: (\S+)", log)
+    sizes = {row["name"]: int(row["size"], 16) for row in _TENSOR.finditer(log)}
+    return Compilation(
+        tool=TOOL.name,
+        version=version[1] if version else None,
+        built=True,
+        error=None,
+        layers=layers,
+        input_bytes={name: sizes[name] for name in project.graph.inputs if name in sizes},
+        estimates={key: sum(getattr(layer, key) for layer in layers) for key in ("cycles", "traffic_kb") if layers},
+    )
 
 
-def _read(project: Project, log: str) -> Compiled:
-    graph, artifact = project.graph, project.folder / artifact_name(project.order)
-    layers = tuple(
+def _layers(log: str) -> tuple[Layer, ...]:
+    """None at all unless the whole table was understood: the row that was not may be the one on the CPU."""
+    rows = list(_LAYER.finditer(log))
+    numbers, ops = [int(row["number"]) for row in rows], [row["op"] for row in rows]
+    has_gap = any(number not in (0, before + 1) for before, number in pairwise([-1, *numbers]))
+    if has_gap or ("InputOperator" in ops and "OutputOperator" not in ops):
+        return ()
+    return tuple(
         Layer(
             name=row["name"].strip(),
             op_type=row["op"],
@@ -41,29 +59,23 @@ def _read(project: Project, log: str) -> Compiled:
             cycles=int(row["cycles"]),
             traffic_kb=int(row["kb"]),
         )
-        for row in _LAYER.finditer(log)
+        for row in rows
         if row["op"] not in ("InputOperator", "OutputOperator")
     )
-    version = re.search(r"rknn-toolkit2 version: (\S+)", log)
-    sizes = {row["name"]: int(row["size"], 16) for row in _TENSOR.finditer(log)}
-    built = artifact.exists()
-    compilation = Compilation(
-        tool=TOOL.name,
-        version=version[1] if version else None,
-        built=built,
-        error=None if built else _error(log),
-        layers=layers,
-        input_bytes={name: sizes[name] for name in graph.inputs if name in sizes},
-        estimates={key: sum(getattr(layer, key) for layer in layers) for key in ("cycles", "traffic_kb") if layers},
-    )
-    results = (np.load(file).values() for _, file in _samples(project) if Path(file).exists())
-    outputs = [dict(zip(graph.outputs, each, strict=True)) for each in results]
-    return Compiled(compilation, log, artifact if built else None, outputs)
+
+
+def _is_whole(model: bytes) -> bool:
+    """After a header of 64 bytes come the network and then a JSON text. Each has its length stated."""
+    if not model.startswith(b"RKNN"):
+        return len(model) >= 64 and any(model)  # A container whose lengths we cannot read.
+    text = 64 + int.from_bytes(model[16:24], "little") + 8
+    return len(model) > text and len(model) == text + int.from_bytes(model[text - 8 : text], "little")
 
 
 def _error(log: str) -> str:
     """The exception and the function that raised it, which a later line of the log only wraps."""
-    said, frames = _EXCEPTION.findall(log) or _COMPLAINT.findall(log) or ["it gives no reason"], _FRAME.findall(log)
+    said = _EXCEPTION.findall(log) or _COMPLAINT.findall(log) or _SCRIPTS_EXIT.findall(log) or ["it gives no reason"]
+    frames = _FRAME.findall(log)
     return f"{said[-1][:300].rstrip('.!')}{f', in {frames[-1]}' if frames else ''}"
 
 
@@ -78,4 +90,7 @@ TOOL = Tool(
     adapter=Path(__file__).with_name("adapter.py"),
     prepare=_prepare,
     read=_read,
+    artifact=lambda project: project.folder / artifact_name(project.order),
+    is_whole=_is_whole,
+    complaint=_error,
 )
