@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from prepfold.errors import InputError
 from prepfold.io.reading import PathLike
@@ -13,7 +13,8 @@ from prepfold.io.reading import PathLike
 Picture = npt.NDArray[np.uint8]
 """`[H, W, 4]`, RGBA."""
 
-_USUAL = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+_USUAL = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".gif", ".ppm", ".pgm")
+_CURE = "Give a PNG, JPEG or BMP file."
 _RAW = (".bin", ".raw", ".yuv", ".dat")
 """A dark frame could pass for a format that has no signature."""
 _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
@@ -22,15 +23,20 @@ _NOT_DECODED = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF")
 
 def read_picture(path: PathLike) -> Picture:
     try:
-        with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image) or image
+        # Given a name, Pillow maps the file, and scrambles a TIFF that is turned on its side.
+        with Path(path).open("rb") as file, Image.open(file) as image:
+            image.load()
+            # Loading turns a TIFF upright, and Pillow 10.0 would turn it once more.
+            upright = image if image.format == "TIFF" else ImageOps.exif_transpose(image)
             if upright.mode == "F":
                 raise ValueError("its pixels are floats of an unknown range")
             if upright.mode.startswith("I"):
                 upright = Image.fromarray(_in_8_bits(np.asarray(upright), _has_32_bits(image)))
             return np.asarray(upright.convert("RGBA"))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Cannot read {path} as an image: {error}. Give a PNG, JPEG or BMP file.") from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"Cannot read {path} as an image: its format is unknown. {_CURE}") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:  # SyntaxError: a broken PNG.
+        raise InputError(f"Cannot read {path} as an image: {error}. {_CURE}") from error
 
 
 def _has_32_bits(image: Image.Image) -> bool:
