@@ -9,6 +9,8 @@ from prepfold.options.request import Request
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.targets.files import Chip
+from prepfold.vendors.base import Plane
+from prepfold.vendors.registry import vendor_of
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Frame:
     is_described: bool
     is_staged: bool
     """The vendor's input stage takes it. Otherwise it is the graph's input as it stands."""
+    planes: tuple[Plane, ...]
+    """The inputs into which that stage splits it, if it does."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -74,23 +78,37 @@ class Interface:
     results: tuple[Tensor, ...]
     """The original's outputs."""
 
+    @property
+    def buffers(self) -> list[tuple[Tensor, Plane | None]]:
+        """The inputs of the chip's model: the graph's, but one for each plane of a frame that is split."""
+        buffers: list[tuple[Tensor, Plane | None]] = []
+        for tensor in self.inputs:
+            frame = self.frames.get(tensor.name)
+            if frame and frame.planes:
+                buffers += [(tensor, plane) for plane in frame.planes]
+            else:
+                buffers.append((tensor, None))
+        return buffers
+
     @staticmethod
     def of(body: Graph, tail: Graph | None, chip: Chip) -> "Interface":
         described, last = Record.of(body.metadata).inputs, tail or body
         images = (each for each in feedings(body, Request(), chip).values() if each.description)
         return Interface(
             inputs=tuple(Tensor.of(body, name) for name in body.inputs),
-            frames={each.name: _frame(each, each.name in described) for each in images},
+            frames={each.name: _frame(each, each.name in described, chip) for each in images},
             outputs=tuple(Tensor.of(body, name) for name in body.outputs),
             side_inputs=tuple(Tensor.of(tail, name) for name in tail.inputs[len(body.outputs) :]) if tail else (),
             results=tuple(Tensor.of(last, name) for name in last.outputs),
         )
 
 
-def _frame(feeding: Feeding, is_described: bool) -> Frame:
+def _frame(feeding: Feeding, is_described: bool, chip: Chip) -> Frame:
     d = feeding.description
     assert d
     if not is_described:
         d = replace(d, source_format=d.model_color, source_layout=d.model_layout, source_dtype=d.model_dtype)
     batch = feeding.shape[0] if isinstance(feeding.shape[0], int) else 1
-    return Frame(feeding.name, d, feeding.fitting, batch, is_described, feeding.is_staged)
+    # The stage may take NV12 as one gray picture, and leave the rest to the graph.
+    planes = vendor_of(chip).planes(feeding.stage, chip) if feeding.is_staged and feeding.stage else ()
+    return Frame(feeding.name, d, feeding.fitting, batch, is_described, feeding.is_staged, tuple(planes))

@@ -107,6 +107,19 @@ class NativeBuffer:
 
 
 @dataclass(frozen=True)
+class Plane:
+    """A part of a frame that the compiled model takes as an input of its own, in bytes with the channels last."""
+
+    suffix: str
+    """What the compiler appends to the input's name."""
+    height: int
+    width: int
+    channels: int
+    row_stride: int
+    """In bytes, with the padding."""
+
+
+@dataclass(frozen=True)
 class PythonRuntime:
     """The vendor's part of a Python runner."""
 
@@ -149,6 +162,8 @@ class Vendor:
     """For a tensor, as the NPU itself reads it. The last argument gives the range of such tensors."""
     native_stride: Callable[[int, Chip], int | None] = lambda width, chip: None
     """The pixels in a row of a picture that the NPU itself reads, if that is known."""
+    planes: Callable[[Description, Chip], Sequence[Plane]] = lambda d, chip: ()
+    """The inputs into which its input stage splits a frame; none if it takes the frame whole."""
 
     python_runtime: PythonRuntime | None = None
     tool: Callable[[Chip], "Tool | None"] = lambda chip: None

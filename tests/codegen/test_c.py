@@ -95,6 +95,31 @@ def test_the_header_describes_the_buffer(options, expected):
     assert ("NATIVE_ROW_PIXELS 32\n" in Path("net.h").read_text()) == ("model_color" in options)
 
 
+@pytest.mark.parametrize(("width", "row"), [(30, 32), (64, 64), (66, 96)])
+def test_s100_takes_nv12_as_two_inputs_with_padded_rows(width, row):
+    net = Net()
+    image, gain = net.input([1, 3, 20, width], "image"), net.input([1], "gain")
+    model = net.model(net.op("Mul", net.conv(image, 3, 4), gain))
+    prepfold.convert(model, "net.onnx", target="horizon-s100", runner="c", source_format="nv12", yuv="bt601-full")
+    names = ["NAME", "DTYPE", "HEIGHT", "WIDTH", "CHANNELS", "PIXEL_STRIDE", "ROW_STRIDE", "BYTES"]
+    planes = (", ".join(f"NET_INPUT{n}_{name}" for name in names) for n in (0, 1))
+    statements = "".join(f'printf("%s %s %d %d %d %d %d %d|", {each});' for each in planes)
+    statements += 'printf("%s %d %d", NET_INPUT2_NAME, NET_INPUT_COUNT, net_input0_fit(9, 9).width);'
+    assert printed(["net.h"], statements).split("|") == [
+        f"image_y uint8 20 {width} 1 1 {row} {20 * row}",
+        f"image_uv uint8 10 {width // 2} 2 2 {row} {10 * row}",
+        f"gain 3 {width}",
+    ]
+    assert "CHROMA_OFFSET" not in Path("net.h").read_text()
+
+
+@pytest.mark.parametrize("options", [{"target": "horizon-x5"}, {"preprocess": "insert"}, {"yuv": "bt709-full"}])
+def test_other_nv12_frames_stay_whole(options):
+    options = {"target": "horizon-s100", "yuv": "bt601-full", **options}
+    prepfold.convert(small(), "net.onnx", runner="c", source_format="nv12", **options)
+    assert printed(["net.h"], 'printf("%d %d", NET_INPUT_COUNT, NET_INPUT0_CHROMA_OFFSET);') == "1 600"
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [

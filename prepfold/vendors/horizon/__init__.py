@@ -27,5 +27,6 @@ VENDOR = Vendor(
     check_source=buffers.check_source,
     frame_notes=buffers.frame_notes,
     calibration=buffers.calibration,
+    planes=buffers.planes,
     tool=_tool,
 )
