@@ -3,6 +3,8 @@
 Only the names exported here are public. The commands load on first use, since onnx is slow to import.
 """
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -64,6 +66,12 @@ __all__ = [
     "verify",
     "write_report",
 ]
+
+# onnxruntime's builds report to Microsoft by default, and keep a database for that in the home folder.
+if "ORT_DISABLE_TELEMETRY" not in os.environ:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    if sys.modules.get("onnxruntime"):  # It reads the variable only once, as it is imported.
+        sys.modules["onnxruntime"].disable_telemetry_events()
 
 _COMMANDS = {name: name.removeprefix("list_") for name in __all__ if name not in globals()}
 

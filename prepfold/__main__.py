@@ -1,7 +1,6 @@
 """The `prepfold` program: what is set for a process of its own, and not for one that imports the package."""
 
 import gc
-import os
 import signal
 import sys
 
@@ -9,8 +8,6 @@ from prepfold.cli import main
 
 
 def run() -> None:
-    # onnxruntime's builds report to Microsoft by default, and keep a database for that in the home folder.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     gc.set_threshold(50_000)  # A graph is many small objects, and few of them are garbage.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # So that clean-up runs.
     try:

@@ -103,11 +103,12 @@ class Runners:
     def _python(self, converted: Converted, interface: Interface, order: Order) -> str:
         runtime = vendor_of(converted.job.target).python_runtime
         assert runtime
+        sources = [order.model_from_file, order.calibration]
         return rendered(
             TEMPLATES / "run.py.j2",
             model=interface,
             frames=list(interface.frames.values()),
-            runtime=rendered(runtime.template, **runtime.values(order)),
+            runtime=rendered(runtime.template, sources=sources, **runtime.values(order)),
             tail=converted.tail and tail_path(order.model).name,
             boxes=layout_on(converted, self.pictures),
             least_score=FOUND_AGAIN,

@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import cv2
 import detectors
@@ -17,6 +18,7 @@ from support import ROOT, assert_close, picture, run, save_picture
 
 import prepfold
 from models.net import Net
+from prepfold.targets.workarounds import METADATA_KEY
 
 TOOLKIT, BOARD = (str(ROOT / "tests" / each) for each in ("fake_toolkit", "fake_board"))
 
@@ -176,6 +178,7 @@ def test_a_script_prints_boxes_in_the_picture_on_the_simulator_and_on_a_board(wr
     Image.fromarray(photo).save("照片.png")
     written(detectors.bright_cells(), "out/net.onnx", cut="head", preset="unit", images=["照片.png"], **options)
     simulated = script("out/net_runner.py", "照片.png", "--save", "saved")
+    assert script("out/net.rknn.py").returncode == 0
     Path("out/net.rknn.py").unlink()
     on_board = script("out/net_runner.py", "照片.png", path=os.pathsep.join([TOOLKIT, BOARD]))
     for shown in (simulated, on_board):
@@ -194,6 +197,59 @@ def test_a_script_says_what_it_lacks(written):
     ]:
         shown = script("net_runner.py", words, path=path)
         assert (shown.returncode, said in shown.stderr, "Traceback" in shown.stderr) == (1, True, False)
+
+
+def files_in(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in Path(folder).rglob("*")}
+
+
+@pytest.mark.parametrize("is_hybrid", [False, True])
+@pytest.mark.parametrize("is_real", [False, slow(True)])
+def test_the_simulator_changes_and_adds_no_file(cli, request, is_real, is_hybrid):
+    python, path = (request.getfixturevalue("rknn_python"), "") if is_real else (sys.executable, TOOLKIT)
+    net = Net()
+    model = net.model(net.conv(net.op("Relu", net.conv(net.input([1, 3, 24, 32]), 3, 4, name="first")), 4, 4))
+    if is_hybrid:
+        onnx.helper.set_model_props(model, {METADATA_KEY: '["wide=first"]'})
+    Path("photos").mkdir()
+    save_picture("photos/a.png", 32, 24)
+    prepfold.convert(model, "out/net.onnx", target="rk3588", preset="unit", runner="python")
+    prepfold.pack("out/net.onnx", "photos", "out/calibration")
+    assert ("hybrid_quantization" in Path("out/net.rknn.py").read_text()) == is_hybrid
+    Path("out/net.rknn").write_text("The delivered model")
+    Path("scratch").mkdir()
+    before = files_in(".")
+    environment = {**os.environ, "PYTHONPATH": path, "TMPDIR": str(Path("scratch").absolute())}
+    shown = subprocess.run([python, "out/net_runner.py", "photos/a.png"], env=environment, capture_output=True)
+    assert b"float32 [1, 4, 24, 32]" in shown.stdout, shown.stderr
+    assert files_in(".") == before | {Path("scratch"): ANY}
+
+
+_TELEMETRY = """
+import os
+variable, is_silenced = os.environ.get("ORT_DISABLE_TELEMETRY"), False
+def disable_telemetry_events():
+    global is_silenced
+    is_silenced = True
+"""
+
+
+@pytest.mark.parametrize("module", ["prepfold", "net_runner"])
+def test_telemetry_is_off_unless_the_user_has_chosen(written, monkeypatch, module):
+    """On a stand-in that reads the variable as it is imported, since the real one would report."""
+    written(detectors.joined_output(), cut="features")
+    Path("onnxruntime.py").write_text(_TELEMETRY)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([".", str(ROOT)]))
+
+    def state(imports):
+        code = f"import {imports}; print(onnxruntime.variable, onnxruntime.is_silenced)"
+        return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    assert state(f"{module}, onnxruntime") == ["1", "False"]
+    assert state(f"onnxruntime, {module}") == ["None", "True"]
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
+    assert state(f"onnxruntime, {module}, os; assert os.environ['ORT_DISABLE_TELEMETRY'] == '0'") == ["0", "False"]
 
 
 def test_names_stay_text(written):
