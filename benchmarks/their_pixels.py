@@ -5,6 +5,7 @@ It needs those two, and nothing of prepfold's.
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,8 @@ from PIL import Image
 
 def _tensors(folder: Path, pictures: list[Any]) -> list[Any]:
     if (folder / "preprocessor_config.json").exists():
-        # ViT's file names no class: the library takes that from the model's config, which is not kept here.
-        kind = transformers.ViTImageProcessor if folder.name == "vit_base" else transformers.AutoImageProcessor
-        processor = kind.from_pretrained(folder, use_fast=False)
-        return [processor(each, return_tensors="np")["pixel_values"] for each in pictures]
+        processor = transformers.AutoImageProcessor.from_pretrained(folder)
+        return [processor(each, return_tensors="pt")["pixel_values"].numpy() for each in pictures]
     config = json.loads((folder / "config.json").read_text())["pretrained_cfg"]
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=config))
     return [transform(each).numpy()[None] for each in pictures]
@@ -33,7 +32,10 @@ def main() -> None:
     arguments = parser.parse_args()
     pictures = [Image.open(path).convert("RGB") for path in arguments.pictures]
     for folder in filter(Path.is_dir, arguments.classifiers.iterdir()):
-        np.save(arguments.output / folder.name, _tensors(folder, pictures))
+        try:
+            np.save(arguments.output / folder.name, np.stack(_tensors(folder, pictures)))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            print(f"The library makes no tensors of one size from {folder.name}: {error}", file=sys.stderr)
 
 
 if __name__ == "__main__":

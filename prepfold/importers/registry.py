@@ -3,11 +3,19 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from prepfold.errors import InputError, in_file
 from prepfold.importers import aipp, horizon, rknn, svp
 from prepfold.importers.base import Imported
-from prepfold.importers.frameworks import paddle_detection, paddle_ocr, timm, transformers, ultralytics
+from prepfold.importers.frameworks import (
+    paddle_classification,
+    paddle_detection,
+    paddle_ocr,
+    timm,
+    transformers,
+    ultralytics,
+)
 from prepfold.io.reading import read_text
 
 IMPORTERS = {"horizon": horizon.read, "svp": svp.read, "aipp": aipp.read, "rknn": rknn.read}
@@ -24,20 +32,27 @@ _SIGNS = {
 class Framework:
     file_name: str
     sign: str
-    read: Callable[[str], Imported]
+    read: Callable[[str, Path], Imported]
+    """From the file's text and its folder."""
+
+
+def _alone(read: Callable[[str], Imported]) -> Callable[[str, Path], Imported]:
+    return lambda text, _: read(text)
 
 
 FRAMEWORKS = {
-    "timm": Framework("config.json", r'"(pretrained_cfg|architecture)"\s*:', timm.read),
+    "timm": Framework("config.json", r'"(pretrained_cfg|architecture)"\s*:', _alone(timm.read)),
     "Hugging Face": Framework(
         "preprocessor_config.json",
         r'"(image_processor(_type)?|feature_extractor_type|image_mean|do_resize|do_rescale)"\s*:',
         transformers.read,
     ),
-    "PaddleDetection": Framework("infer_cfg.yml", r"\bPreprocess\W?\s*:", paddle_detection.read),
-    "PaddleOCR": Framework("inference.yml", r"\bPreProcess\W?\s*:", paddle_ocr.read),
-    "Ultralytics": Framework("metadata.yaml", r"\bauthor\W+Ultralytics", ultralytics.read),
+    "PaddleDetection": Framework("infer_cfg.yml", r"\bPreprocess\W?\s*:", _alone(paddle_detection.read)),
+    "PaddleX": Framework("inference.yml", r"\b(Resize|Crop)Image\W?\s*:", _alone(paddle_classification.read)),
+    "PaddleOCR": Framework("inference.yml", r"\bPreProcess\W?\s*:", _alone(paddle_ocr.read)),
+    "Ultralytics": Framework("metadata.yaml", r"\bauthor\W+Ultralytics", _alone(ultralytics.read)),
 }
+"""A file belongs to the first whose sign it has."""
 
 
 def _vendor_of(text: str) -> str | None:
@@ -64,7 +79,7 @@ class TrainingFile:
 
     def read(self) -> Imported:
         with in_file(self.title):
-            return FRAMEWORKS[self.framework].read(self.text)
+            return FRAMEWORKS[self.framework].read(self.text, Path(self.path).parent)
 
 
 @dataclass(frozen=True)

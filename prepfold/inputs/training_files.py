@@ -1,6 +1,7 @@
 """Finding the training framework's own file, and putting what it says under the flags. Nothing here needs onnx."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -18,6 +19,9 @@ from prepfold.preprocess.resolve import image_layouts
 Shape = tuple[int | str, ...]
 Said = Mapping[str, Any]
 
+_NESTING, _NESTED = "processor_config.json", "preprocessor_config.json"
+_FILE_NAMES = (_NESTING, *dict.fromkeys(each.file_name for each in FRAMEWORKS.values()))
+
 
 def found_for(model: Path | None, metadata: Mapping[str, str]) -> list[TrainingFile]:
     """In the model, and beside it."""
@@ -33,11 +37,19 @@ def _in_model(model: Path | None, metadata: Mapping[str, str]) -> list[TrainingF
     return [TrainingFile(str(model or "the model"), "Ultralytics", json.dumps(table), is_metadata=True)]
 
 
-def _beside(model: Path) -> Iterator[TrainingFile]:
-    for path in (model.parent / each.file_name for each in FRAMEWORKS.values()):
+def _beside(model: Path) -> list[TrainingFile]:
+    found = {}
+    for name in _FILE_NAMES:
+        path = model.parent / name
         with suppress(InputError):  # A file that nobody named must not stop a command.
             if path.is_file() and (file := TrainingFile.of(str(path), read_text(path))):
-                yield file
+                found[name] = file
+    # As in transformers 5, a processor's file counts only for its image_processor, which beats a file of its own.
+    if _NESTING in found and re.search(r'"image_processor"\s*:\s*\{', found[_NESTING].text):
+        found.pop(_NESTED, None)
+    else:
+        found.pop(_NESTING, None)
+    return list(found.values())
 
 
 def chosen(request: Request, model: Path | None, metadata: Mapping[str, str]) -> TrainingFile | None:
@@ -56,7 +68,7 @@ def chosen(request: Request, model: Path | None, metadata: Mapping[str, str]) ->
             f"Say which is this model's: {' or '.join(f'--from {file.path}' for file in found)}."
         )
     if not found:
-        names = ", ".join(each.file_name for each in FRAMEWORKS.values())
+        names = ", ".join(_FILE_NAMES)
         raise InputError(
             f"--from auto finds no metadata of Ultralytics' in the model, and beside it none of these that describes "
             f"a picture: {names}. Name the file with --from FILE, or describe the input with flags."

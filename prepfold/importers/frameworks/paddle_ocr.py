@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from prepfold.importers.base import Imported, Unfollowed, tidy
+from prepfold.errors import InputError
+from prepfold.importers.base import Imported, Unfollowed
 from prepfold.importers.frameworks import steps
 from prepfold.importers.frameworks.fields import Fields
-from prepfold.importers.frameworks.step_lists import known_steps
+from prepfold.importers.frameworks.step_lists import NORMALIZE_IMAGE, known_steps, normalize_image, transform_ops
 from prepfold.options import values
-from prepfold.options.choices import PRESETS
 
 _BY_PICTURE = ("limit_side_len", "limit_type", "max_side_limit", "resize_long")
 _LINE = dict.fromkeys(("image_shape", "infer_mode", "eval_mode", "character_dict_path")) | {"padding": True}
@@ -16,27 +16,27 @@ _STEPS: dict[str, dict[str, Any]] = {
     "DetResizeForTest": dict.fromkeys(("image_shape", "keep_ratio", *_BY_PICTURE)),
     "RecResizeImg": _LINE,
     "ClsResizeImg": _LINE,
-    "NormalizeImage": {"scale": 1 / 255, "order": "chw"} | {key: PRESETS["imagenet"][key] for key in ("mean", "std")},
+    "NormalizeImage": NORMALIZE_IMAGE,
     "ToCHWImage": {},
 }
 _LINE_STEPS = ("RecResizeImg", "ClsResizeImg")
 
 
 def read(text: str) -> Imported:
-    listed = values.listed(Fields.of_yaml(text).table("PreProcess").get("transform_ops"))
-    named = [step for each in listed for step in Fields.of("Each step of transform_ops", each).entries.items()]
-    found = known_steps((step for step in named if not _is_about_labels(step[0])), _STEPS)
+    found = known_steps((step for step in transform_ops(text) if not _is_about_labels(step[0])), _STEPS)
     for rivals in (("DetResizeForTest", *_LINE_STEPS), ("NormalizeImage", *_LINE_STEPS)):
         if len(both := [name for name in found if name in rivals]) > 1:
             raise Unfollowed(f"prepfold cannot express {' with '.join(both)}. Describe the input with flags instead.")
-    mode = found["DecodeImage"].get("img_mode") if "DecodeImage" in found else "bgr"  # As OpenCV reads pictures.
-    parts = [steps.saying(model_color=values.choice(("rgb", "bgr"))("img_mode", mode))]
+    if "DecodeImage" not in found:
+        raise InputError(
+            "It has no DecodeImage, and without one PaddleOCR feeds BGR and PaddleX RGB. "
+            "Add the step, with the img_mode of training."
+        )
+    parts = [steps.saying(model_color=values.choice(("rgb", "bgr"))("img_mode", found["DecodeImage"].get("img_mode")))]
     if "DetResizeForTest" in found:
         parts.append(_page(found["DetResizeForTest"]))
-    if step := found.get("NormalizeImage"):
-        parts.append(
-            steps.normalizing(tidy([1 / step.positive("scale")])[0], step.numbers("mean"), step.numbers("std"))
-        )
+    if "NormalizeImage" in found:
+        parts.append(normalize_image(found["NormalizeImage"]))
     return steps.together(*parts, *(_line(name, found[name]) for name in _LINE_STEPS if name in found))
 
 

@@ -3,10 +3,25 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from prepfold.importers.base import Unfollowed
+from prepfold.importers.base import Imported, Unfollowed, tidy
+from prepfold.importers.frameworks import steps
 from prepfold.importers.frameworks.fields import Fields
+from prepfold.options import values
+from prepfold.options.choices import PRESETS
 
 _CURE = "Describe the input with flags instead."
+NORMALIZE_IMAGE = {"scale": 1 / 255, "order": None} | {key: PRESETS["imagenet"][key] for key in ("mean", "std")}
+
+
+def transform_ops(text: str) -> list[tuple[str, Any]]:
+    """The steps of an inference.yml."""
+    listed = values.listed(Fields.of_yaml(text).table("PreProcess").get("transform_ops"))
+    return [step for each in listed for step in Fields.of("Each step of transform_ops", each).entries.items()]
+
+
+def normalize_image(step: Fields) -> Imported:
+    [divisor] = tidy([1 / step.positive("scale")])
+    return steps.normalizing(divisor, step.numbers("mean"), step.numbers("std"))
 
 
 def known_steps(listed: Iterable[tuple[str, Any]], known: Mapping[str, Mapping[str, Any]]) -> dict[str, Fields]:

@@ -23,18 +23,22 @@ _DEFAULTS = {
 def read(text: str) -> Imported:
     document = Fields.of_json(text)
     given = document.table("pretrained_cfg") if "pretrained_cfg" in document else document  # Older files are flat.
-    config, missing = given.over(_DEFAULTS), [key for key in _DEFAULTS if key not in given]
-    if len(missing) == len(_DEFAULTS):
+    config = given.over(_DEFAULTS)
+    if not any(key in given for key in _DEFAULTS):
         raise InputError("It has no pretrained_cfg with an input_size, a mean and a std. Use the file that timm saved.")
     _, height, width = config.lengths("input_size", 3)
     arguments = document.table("model_args") if "model_args" in document else Fields({})
-    is_rebuilt = "img_size" in arguments and config.switch("fixed_input_size")
+    is_rebuilt = "img_size" in arguments and config.switch("fixed_input_size") and not _takes_any_size(arguments)
     return steps.together(
         steps.filtering("interpolation", config.word("interpolation"), _FILTERS, antialias=True),
         _geometry(config, arguments.size("img_size") if is_rebuilt else (width, height)),
         steps.normalizing(255.0, config.numbers("mean"), config.numbers("std")),
-        steps.doubting(*[f"It has no {', '.join(missing)}, so timm's default is taken."] * bool(missing)),
     )
+
+
+def _takes_any_size(arguments: Fields) -> bool:
+    is_strict = arguments.over({"strict_img_size": True}).switch("strict_img_size")
+    return arguments.switch("dynamic_img_size") or arguments.switch("use_naflex") or not is_strict
 
 
 def _geometry(config: Fields, size: Pair) -> Imported:

@@ -8,7 +8,7 @@ from prepfold.importers.frameworks.fields import Fields
 
 KEYS = ("description", "task", "head", "imgsz")
 """Those of a model's metadata that matter here."""
-_LETTERBOXED = ("detect", "segment", "pose", "obb")
+_LETTERBOXED = ("detect", "segment", "pose", "obb", "semantic")
 
 
 def read(text: str) -> Imported:
@@ -21,6 +21,8 @@ def _geometry(metadata: Fields) -> Imported:
     if task == "classify":
         resized = size[0] if size[0] == size[1] else size
         return steps.together(steps.saying(filter="bilinear", antialias=True), steps.cropping(resized, size, "even"))
+    if task == "depth":
+        return steps.fitting("stretch", size)
     if task not in _LETTERBOXED:
         raise Unfollowed(f"prepfold does not know how Ultralytics feeds task {task!r}. Describe the input with flags.")
     # Older exports name no head.

@@ -1,8 +1,9 @@
 import cv2
 import numpy as np
+import onnx
 import pytest
 from frameworks import IMAGENET, PHOTO, assert_reads_as, centre, passing_on, pillow, written
-from PIL.Image import BILINEAR
+from PIL.Image import BICUBIC, BILINEAR
 
 import prepfold
 
@@ -24,8 +25,18 @@ def detection(*steps):
     return {"arch": "YOLO", "Preprocess": [*steps, {"type": "Permute"}], "label_list": ["cat"]}
 
 
-def ocr(*steps):
-    return {"PreProcess": {"transform_ops": [{"DetLabelEncode": None}, *steps, {"KeepKeys": {"keep_keys": ["image"]}}]}}
+def ocr(*steps, mode="BGR"):
+    labels = [{"DetLabelEncode": None}, {"KeepKeys": {"keep_keys": ["image"]}}]
+    return transforms({"DecodeImage": {"img_mode": mode}}, *steps, *labels)
+
+
+def transforms(*steps):
+    return {"PreProcess": {"transform_ops": list(steps)}}
+
+
+def classifier(resize, *steps):
+    normalize = {"NormalizeImage": {"channel_num": 3, "order": "", "scale": 1 / 255, **NUMBERS}}
+    return transforms({"ResizeImage": resize}, *steps, normalize, {"ToCHWImage": None})
 
 
 @pytest.mark.parametrize(
@@ -40,7 +51,6 @@ def ocr(*steps):
         (detection({"type": "LetterBoxResize", "target_size": 64}), boxed(11, 128, cv2.INTER_AREA), (0, 1, 1)),
         (
             ocr(
-                {"DecodeImage": {"img_mode": "BGR"}},
                 {"DetResizeForTest": {"image_shape": [32, 64]}},
                 {"NormalizeImage": {"scale": "1./255.", "order": "hwc", **NUMBERS}},
                 {"ToCHWImage": None},
@@ -49,14 +59,27 @@ def ocr(*steps):
             IMAGENET,
         ),
         (
-            ocr({"DecodeImage": None}, {"RecResizeImg": {"image_shape": [3, 32, 64], "padding": False}}),
+            ocr({"RecResizeImg": {"image_shape": [3, 32, 64], "padding": False}}, mode=None),
             cv2.resize(PHOTO, (64, 32)),
             (0.5, 0.5),
+        ),
+        (classifier({"size": [64, 32], "interpolation": "BICUBIC"}), WIDE, IMAGENET),
+        (
+            classifier({"size": 40, "backend": "pil", "interpolation": "bicubic"}, {"CropImage": {"size": [32, 23]}}),
+            pillow((40, 40), BICUBIC)[8:31, 4:36],
+            IMAGENET,
         ),
     ],
 )
 def test_paddle(tmp_path, config, pixels, numbers):
     assert_reads_as(tmp_path, written(tmp_path / "a.yml", config), pixels, *numbers)
+
+
+def test_auto_finds_a_paddlex_classifier(tmp_path):
+    onnx.save(passing_on(1, 3, 64, 64), tmp_path / "model.onnx")
+    written(tmp_path / "inference.yml", classifier({"resize_short": 72}, {"CropImage": {"size": 64}}))
+    pixels = centre(cv2.resize(PHOTO, (110, 72)), 64)
+    assert_reads_as(tmp_path, "auto", pixels, *IMAGENET, model=tmp_path / "model.onnx")
 
 
 def test_a_letterbox_for_a_line_of_text_is_padded_as_in_paddleocr(tmp_path):
@@ -79,6 +102,12 @@ def test_a_letterbox_for_a_line_of_text_is_padded_as_in_paddleocr(tmp_path):
         (detection("Resize"), "must be a table"),
         (ocr({"DetResizeForTest": None}), "DetResizeForTest"),
         (ocr({"RecResizeImg": {"image_shape": [3, 32, 64]}}), "RecResizeImg"),
+        (transforms({"RecResizeImg": {"image_shape": [3, 32, 64], "padding": False}}), "no DecodeImage"),
+        (classifier({"resize_short": 32}), "resize_short without a crop"),
+        (classifier({"size": [64, 32], "interpolation": "lanczos"}), "lanczos"),
+        (classifier({}), "neither a size"),
+        (transforms({"CropImage": None}, {"ResizeImage": {"size": 32}}), "first step"),
+        (transforms({"ResizeImage": {"size": 32}}, {"NormalizeImage": {"channel_num": 4}}), "channel_num"),
         (ocr({"SVTRRecResizeImg": None}), "SVTRRecResizeImg"),
         (ocr({"NormalizeImage": {"scale": "exit()"}}), "scale needs finite numbers"),
     ],
@@ -93,6 +122,8 @@ def test_a_step_is_refused_by_name(tmp_path, config, named):
     [
         ({"task": "detect", "description": "Ultralytics YOLO11n model trained on rtdetr.yaml"}, boxed(11, 114)),
         ({"task": "pose"}, boxed(11, 114)),
+        ({"task": "semantic"}, boxed(11, 114)),
+        ({"task": "depth"}, cv2.resize(PHOTO, (64, 64))),
         ({"task": "detect", "head": "RTDETRDecoder"}, cv2.resize(PHOTO, (64, 64))),
         ({"task": "detect", "description": "Ultralytics rtdetr-l model"}, cv2.resize(PHOTO, (64, 64))),
         ({"task": "classify"}, centre(pillow(64, BILINEAR), 64, round)),
