@@ -1,8 +1,9 @@
+import json
+
 import numpy as np
 import onnxruntime as ort
 import pytest
 from stages import described, small_model
-from support import warnings_but_cost
 
 import prepfold
 from models.net import Net
@@ -78,7 +79,15 @@ def test_arithmetic_on_literals_is_worked_out(script, text):
         ("M = [1, 2, 3]\nM[0] = 5\nrknn.config(mean_values=[M])", "`M`"),
         ("M = [1, 2, 3]\ndef f(M): rknn.config(mean_values=[M])", "`M`"),
         ("M = M\nrknn.config(mean_values=[M])", "mean_values"),
-        ("C = {}\nC['mean_values'] = [[1, 2, 3]]\nrknn.config(**C)", "**C"),
+        ("C = {}\nC['mean_values'] = [[1, 2, 3]]\nrknn.config(**C)", "line 2: `C`"),
+        ("M = np.array([.4, .5, .6])\nm = M\nm *= 255\nrknn.config([M.tolist()])", "line 2: `M`"),
+        ("def fill(c): c['std_values'] = [[2]]\nC = {}\nfill(C)\nrknn.config(**C)", "line 3: `C`"),
+        ("class A:\n  M = [1, 2, 3]\n  def f(): A.M[0] = 5\n  rknn.config([M])", "line 2: `M`"),
+        ("class A:\n  def config(self, **k): pass\nA().config(mean_values=[[1, 2, 3]])", "line 2"),
+        ("INPUT_FORMATS = ['rgb']\nINPUT_FORMATS = ['bgr']\nrknn.config()", "line 2: `INPUT_FORMATS`"),
+        ("rknn.config(\n  mean_value=[[1, 2, 3]])", "mean_value on line 2"),
+        ('{"config": {"target_platform": "rk3588", "mean_values": [[1, 2, 3]]}}', "top level"),
+        ('{"target_platform": "rk3588", "mean": [1, 2, 3]}', "know mean"),
         ("rknn.config(mean_values=[[0] * 9999] * 9999)", "too large"),
         ("rknn.config(mean_values=[[9**9**9]])", "mean_values"),
         ("rknn.config(mean_values=[[1, 2, 3]])\nrknn.config(mean_values=[[3, 2, 1]])", "lines 1 and 2"),
@@ -93,14 +102,10 @@ def test_what_only_running_would_show_is_refused_and_unknown(script, tmp_path, m
     assert (named in str(error.value), found.status, (tmp_path / "ran").exists()) == (True, "unknown", False)
 
 
-def test_an_unknown_argument_is_named_by_every_command(script):
-    file, model = script(RGB.replace("target_platform", "input_gamma")), small_model()
-    [warning] = warnings_but_cost(prepfold.convert(model, from_file=file))
-    [note] = prepfold.settings(from_file=file, vendor="ncnn").notes
-    [found] = prepfold.audit(model, target="rk3588", from_file=file).findings
-    assert all("input_gamma" in each for each in (warning, note, found.reason))
-    assert found.status == "unknown"
-    assert not warnings_but_cost(prepfold.convert(model, from_file=script(RGB)))
+def test_the_fields_of_settings_are_read_back_from_json(script):
+    fields = prepfold.settings(vendor="rknn", preset="imagenet").to_json()
+    d = described(small_model(), from_file=script(json.dumps(fields)))
+    assert (d.mean, d.std) == (pytest.approx(MEAN), pytest.approx(STD))
 
 
 def test_too_many_means_are_not_cut_short(script):
