@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prepfold.importers.aipp_grammar import DEFAULTS, MATRIX, SIDES, TO_GRAY, TO_RGB, Block, parse, rows_reversed
-from prepfold.importers.base import Imported, Unfollowed, as_options, not_known
+from prepfold.importers.base import Imported, Unfollowed, as_options
 
 FORMATS = {
     "rgb": "RGB888_U8",
@@ -41,6 +41,11 @@ def _imported(block: Block, stated: str) -> Imported:
     selector = block["related_input_name"] or block["related_input_rank"]
     if block["aipp_mode"].lower() == "dynamic":
         return Imported(selector, {})
+    if reserved := [key for key in _RESERVED if block[key]]:
+        raise Unfollowed(
+            f"It sets {reserved[0]}, a reserved field whose effect is not documented. "
+            "Remove it, or describe the input with flags."
+        )
     said, brightening = _colors(block, stated)
     count = 1 if said["model_color"] == "gray" else 3
     mean = [block[f"mean_chn_{c}"] + block[f"min_chn_{c}"] - brightening for c in range(count)]
@@ -56,7 +61,6 @@ def _imported(block: Block, stated: str) -> Imported:
         size and (1, count, size[1], size[0]),
         turned_by=("source_format", "model_color") * is_open,
         assumes_order=is_open,
-        doubts=not_known([key for key in _RESERVED if block[key]], "aipp_op"),
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 
 from prepfold.errors import InputError
-from prepfold.importers.base import Imported, Unfollowed, as_options, not_known
+from prepfold.importers.base import Imported, SilentMisfit, Unfollowed, as_options
 from prepfold.options import values
 
 Entry = dict[str, str]
@@ -59,31 +59,28 @@ def in_force(entry: Entry, key: str, march: str) -> bool:
 
 def read(text: str) -> list[Imported]:
     march, entries = parsed(text)
+    _check_fields(_document(text))
     return [
         Imported(
             entry.get("input_name", number),
             _said(entry, march),
             values.lengths("input_shape", entry["input_shape"]) if "input_shape" in entry else None,
-            doubts=(*_unread(text), *_doubts(entry, march)),
         )
         for number, entry in enumerate(entries)
     ]
 
 
-def _unread(text: str) -> tuple[str, ...]:
-    document = _document(text)
-    unknown = [key for key, value in document.pop("input_parameters").items() if value and key not in _FIELDS]
+def _check_fields(document: dict[str, Any]) -> None:
+    """A mean that is misspelled or misplaced must not be read as no mean."""
+    for key, value in document.pop("input_parameters").items():
+        if value and key not in _FIELDS:
+            raise Unfollowed(
+                f"prepfold does not know {key} in input_parameters. Fix its spelling, or describe the input with flags."
+            )
     sections = [document, *(each for each in document.values() if isinstance(each, dict))]
-    astray = [
-        f"{key} is outside input_parameters, so it is not read." for key in _FIELDS if any(key in s for s in sections)
-    ]
-    return (*not_known(unknown, "input_parameters"), *astray)
-
-
-def _doubts(entry: Entry, march: str) -> list[str]:
-    unnamed = [key for key in ("mean_value", "scale_value") if key in entry and "norm_type" not in entry]
-    doubt = f"prepfold applies {' and '.join(unnamed)}, but hb_mapper may not, since there is no norm_type. Add one."
-    return [doubt] if unnamed and not is_nash(march) else []
+    for key in _FIELDS:
+        if any(section.get(key) for section in sections):
+            raise InputError(f"{key} is outside input_parameters. Move it there.")
 
 
 def _said(entry: Entry, march: str) -> dict[str, Any]:
@@ -96,6 +93,10 @@ def _said(entry: Entry, march: str) -> dict[str, Any]:
         raise Unfollowed("input_type_train is yuv444, and prepfold knows only RGB, BGR and gray models.")
     if train not in ("rgb", "bgr", "gray") or not source:
         raise InputError("input_type_rt must be set, and input_type_train must be rgb, bgr or gray. Fix them.")
+    if not is_nash(march) and "norm_type" not in entry and entry.keys() & {"mean_value", "scale_value"}:
+        raise SilentMisfit(
+            "Without a norm_type, hb_mapper ignores mean_value and scale_value. Add one that names them."
+        )
     mean, scale, std = (
         values.numbers(key, entry[key]) if in_force(entry, key, march) else default
         for key, default in (("mean_value", (0.0,)), ("scale_value", (1.0,)), ("std_value", None))

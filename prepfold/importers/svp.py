@@ -1,12 +1,17 @@
 """From a file in SVP_NNN's dialect of AIPP to the options that say the same."""
 
-from prepfold.importers.aipp_grammar import DEFAULTS, parse
+from prepfold.importers.aipp_grammar import DEFAULTS, SWITCHES, parse
 from prepfold.importers.base import Imported, Unfollowed, as_options
+
+_UNREAD = (*SWITCHES, *(f"min_chn_{channel}" for channel in range(4)))
+"""Ascend's steps, which this dialect lacks."""
 
 
 def read(text: str) -> list[Imported]:
     found = []
     for given in parse(text):
+        if unread := [key for key in _UNREAD if given.get(key)]:
+            raise Unfollowed(f"SVP_NNN has no {unread[0]}. Remove it, or describe the input with flags.")
         block = {**DEFAULTS, **given}
         kind, _, packing = block["input_format"].lower().replace("x", "a").partition("_")
         source = {"yuv400": "gray", "yuv420sp": "nv12", "yvu420sp": "nv21"}.get(kind, kind)
