@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,8 @@ from prepfold.results import Unpacked
 from prepfold.vendors.buffers import CHANNEL_BLOCKS, DTYPES, Layout
 
 LAYOUTS = ("nchw", "nhwc", "nc1hwc2", "nc1hwc0")
+_ROW_ALIGNMENTS = [2**power for power in range(9)]
+_TYPE_OF_SIZE: dict[float, str] = {1: "int8", 2: "float16", 4: "float32", 8: "float64"}
 
 
 def unpack(
@@ -44,28 +47,41 @@ def unpack(
         raise InputError("A dump needs --layout and --dtype, or an --attr line that has them.")
     layout = values.choice(LAYOUTS)("--layout", layout or given.layout)
     item = np.dtype(values.choice(DTYPES)("--dtype", dtype or given.dtype))
-    data = read_array(dump).astype(item).tobytes() if Path(dump).suffix.lower() == ".npy" else read_bytes(dump)
-    block = {"nchw": 1, "nhwc": dims[1]}.get(
-        layout, block or (given.dims[4] if given.dims and len(given.dims) == 5 else None)
-    )
-    blocks = [block] if block else [32 // item.itemsize] if layout == "nc1hwc0" else CHANNEL_BLOCKS
-    stride = w_stride or given.w_stride
-    strides = [stride] if stride else [dims[3]] if len(blocks) > 1 else range(dims[3], dims[3] + 257)
-    fitting = [
-        each
-        for b in blocks
-        for s in strides
-        if s >= dims[3] and (each := Layout(dims, b, s)).size * item.itemsize == len(data)
-    ]
-    if len(fitting) != 1:
-        dense = prod(dims) * item.itemsize
-        problem = (
-            "fit several block sizes. Give --block"
-            if fitting
-            else f"do not fit; dense, it has {dense:,}. Check --dtype, --block, and that --shape is N,C,H,W"
+    block = _length("--block", block)
+    if layout == "nchw":
+        block = 1
+    elif layout == "nhwc":
+        block = dims[1]
+    elif not block and given.dims and len(given.dims) == 5:
+        block = given.dims[4]
+    elif not block and layout == "nc1hwc0":
+        block = 32 // item.itemsize
+    data, stride = _bytes_of(dump, item), _length("--w-stride", w_stride) or given.w_stride
+    fitting = [each for each in _layouts(dims, block, stride) if each.size * item.itemsize == len(data)]
+    described = f"The {len(data):,} bytes of {dump}, as {item} {layout.upper()} {list(dims)},"
+    dense_type = _TYPE_OF_SIZE.get(len(data) / prod(dims))
+    if not fitting:
+        hint = f"They would fit {dense_type}. " if dense_type else ""
+        raise InputError(
+            f"{described} do not fit; dense, it has {prod(dims) * item.itemsize:,}. "
+            f"{hint}Check --dtype, --block, --w-stride, and that --shape is N,C,H,W."
         )
-        raise InputError(f"The {len(data):,} bytes of {dump}, as {item} {layout.upper()} {list(dims)}, {problem}.")
-    array = fitting[0].unpacked(np.frombuffer(data, item))
+    if len(fitting) > 1:
+        raise InputError(f"{described} fit several block sizes. Give --block.")
+    stored = fitting[0]
+    # Padding that doubles a buffer cannot be told from a wider type by the size alone.
+    if len(data) != given.size_with_stride:
+        if not stride and stored.stride >= 2 * dims[3]:
+            raise InputError(
+                f"{described} fit only rows of {stored.stride}, and may well be {dense_type or 'a wider type'}. "
+                f"Correct --dtype, or confirm it with --w-stride {stored.stride}."
+            )
+        if not block and dense_type and stored.size > prod(dims):
+            raise InputError(
+                f"{described} fit only blocks of {stored.block}, and may well be {dense_type}. "
+                f"Correct --dtype, or confirm it with --block {stored.block}."
+            )
+    array = stored.unpacked(np.frombuffer(data, item))
     scale, zero_point = values.quantization("--quant", quant) if quant else (given.scale, given.zero_point)
     if scale and item.kind != "f":
         array = (array.astype(np.float32) - zero_point) * np.float32(scale)
@@ -75,10 +91,41 @@ def unpack(
         output=None if output is None else str(output),
         dtype=array.dtype.name,
         shape=array.shape,
-        block=fitting[0].block,
-        w_stride=fitting[0].stride,
+        block=stored.block,
+        w_stride=stored.stride,
         _array=array,
     )
+
+
+def _length(flag: str, value: int | None) -> int | None:
+    if not value:
+        return None
+    return values.lengths(flag, [value])[0]
+
+
+def _bytes_of(dump: PathLike, item: np.dtype[Any]) -> bytes:
+    data = read_bytes(dump)
+    if Path(dump).suffix.lower() != ".npy" and not data.startswith(np.lib.format.MAGIC_PREFIX):
+        return data
+    array = read_array(dump)
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = array.astype(item)
+    only_rounds = array.dtype.kind == "f" and item == np.float32
+    if not only_rounds and not np.array_equal(cast, array, equal_nan=True):
+        raise InputError(f"{dump} holds {array.dtype.name} values that {item} cannot hold. Correct --dtype.")
+    return cast.tobytes()
+
+
+def _layouts(dims: tuple[int, ...], block: int | None, stride: int) -> list[Layout]:
+    """The size can settle the block or the stride, but not both."""
+    width = dims[3]
+    if 0 < stride < width:
+        raise InputError(f"A row of {stride} pixels cannot hold a width of {width}. Check --w-stride and --shape.")
+    if not block:
+        return [Layout(dims, each, stride or width) for each in CHANNEL_BLOCKS]
+    if stride:
+        return [Layout(dims, block, stride)]
+    return [Layout(dims, block, each) for each in {width + -width % alignment for alignment in _ROW_ALIGNMENTS}]
 
 
 def _encoded(array: Array, path: Path) -> bytes:

@@ -34,7 +34,7 @@ class Attributes:
         found = {key.lower(): value for key, value in re.findall(r"(\w+)\s*[=:]\s*(\[[^\]]*\]|[^\s,]+)", line)}
         try:
             attributes = Attributes(
-                dims=tuple(map(int, re.findall(r"\d+", found["dims"]))) if "dims" in found else None,
+                dims=tuple(map(int, re.findall(r"-?\d+", found["dims"]))) if "dims" in found else None,
                 layout=found["fmt"].lower() if "fmt" in found else None,
                 dtype=_TYPES[found["type"].upper()] if "type" in found else None,
                 scale=float(found["scale"]) if "scale" in found else None,
@@ -47,5 +47,11 @@ class Attributes:
         if attributes == Attributes() or not 0 < (1 if attributes.scale is None else attributes.scale) < np.inf:
             raise InputError(
                 f"Cannot read {line!r} as tensor attributes. Paste the demo's line with type=, zp= and scale=."
+            )
+        lengths = (attributes.w_stride, attributes.size_with_stride, *(attributes.dims or ()))
+        if min(lengths) < 0 or max(*lengths, abs(attributes.zero_point)) >= 2**32:
+            raise InputError(
+                f"In {line!r}, dims, w_stride, size_with_stride or zp is out of range. "
+                "Paste the line that the demo prints after a query that succeeded."
             )
         return attributes
