@@ -1,9 +1,12 @@
 """A board's outputs as people have them, and every way in which they might be laid out."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from math import prod
 from pathlib import Path
 
@@ -18,6 +21,11 @@ from prepfold.vendors.buffers import CHANNEL_BLOCKS, Layout
 _CODE_MAGNITUDES = (8, 2**15)
 """Whole numbers that stay below these are likelier class indices, and none above them is a 16-bit code."""
 _TEXT_SUFFIXES = (".txt", ".log", ".csv", ".tsv")
+_STATED_SHAPE = re.compile(
+    r"(?:shape|dims?|dimensions|size)[ \t]*(?::|(?<!shape)=)[ \t]*(?:[\[(][\d, x]*[\])]|[\d, \tx]+$)", re.I | re.M
+)
+_INDEX_HEADING = re.compile(r'"*(?:[,;\t]|(?:index|idx|unnamed: 0)\b)', re.I)
+_CELL = r"[^\s,;\"\[\](){}]+"
 
 
 @dataclass(frozen=True)
@@ -41,18 +49,18 @@ class View:
 class Dump:
     name: str
     readings: tuple[Array, ...]
-    """Raw bytes can be read as several types."""
+    """Raw bytes can be read as several types, and text with or without its first line or column."""
     may_be_partial: bool = False
 
     @staticmethod
     def read(given: str | Array, dtype: str | None, quant: tuple[float, int] | None) -> "Dump":
-        name, partial = "the board's output", False
+        name, is_text = "the board's output", False
         if not isinstance(given, str):
             readings = [given]
         elif is_pasted(given) and not os.path.isfile(given):  # noqa: PTH113 (Path raises on a long text)
-            readings, partial = [read_numbers(given, name)], True
+            readings, is_text = _text_readings(given, name), True
         elif (suffix := Path(name := given).suffix.lower()) in _TEXT_SUFFIXES:
-            readings, partial = [read_numbers(read_text(given), name)], True
+            readings, is_text = _text_readings(read_text(given), name), True
         elif suffix == ".npy":
             readings = [read_array(given)]
         else:
@@ -64,6 +72,9 @@ class Dump:
         finite = tuple(each for each in usable if np.isfinite(each).all())
         if usable and not finite:
             raise InputError(f"{name} holds NaN or infinity, as after an fp16 overflow. Give an output without them.")
+        partial = is_text and len(readings) == 1
+        if is_text and not partial:  # Only the size of a whole output can choose among them.
+            name += ", with or without what looks like a heading or an index,"
         return Dump(name, tuple(each for each in finite if each.size), partial)
 
     def views(self, shape: tuple[int, ...]) -> Iterator[View]:
@@ -83,3 +94,84 @@ class Dump:
                     yield View(
                         layout.unpacked(values).ravel(), None, f"NC1HWC2 or NC1HWC0, in blocks of {block} channels"
                     )
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    label: str
+    """Without its digits, so that `out[0] =` and `out[1] =` are alike."""
+    cells: list[str]
+
+
+def _text_readings(text: str, name: str) -> list[Array]:
+    """One reading, unless some numbers may be a heading or an index and may be values."""
+    lines = _STATED_SHAPE.sub(":", text).splitlines()
+    rows = list(_rows(lines))
+    headings = _possible_headings(rows, lines)
+    table = [row for row in rows if row.line not in headings]
+    readings = [lines, ["" if number in headings else line for number, line in enumerate(lines)]]
+    if _may_be_indexed(table, lines):
+        unindexed = readings[-1].copy()
+        for row in table:
+            unindexed[row.line] = re.sub(r'^\W*\d+"?\s*[,;]?', "", lines[row.line])
+        readings.append(unindexed)
+        if _is_counting([row.cells[0] for row in table]) and (len(table) > 2 or _has_index_heading(table, lines)):
+            readings = [unindexed]
+    found = [read_numbers(each, name) for each in dict.fromkeys(map("\n".join, readings))]
+    return list({each.size: each for each in found}.values())
+
+
+def _rows(lines: list[str]) -> Iterator[_Row]:
+    for number, line in enumerate(lines):
+        *labels, rest = re.split("[:=]", line.partition("...")[0])
+        cells = re.findall(_CELL, rest)
+        is_numeric = cells and all(re.fullmatch(r"\W?\.?\d[-+.\def]*", cell, re.I) for cell in cells)
+        if is_numeric and not _INDEX_HEADING.match(line.lstrip("\t")):
+            yield _Row(number, re.sub(r"[\d\s]", "", "".join(f"{label}:" for label in labels)), cells)
+        if "..." in line and cells and not cells[-1][-1].isalpha():
+            return
+
+
+def _possible_headings(rows: list[_Row], lines: list[str]) -> set[int]:
+    """Lines labelled unlike most numbers, and a first row that looks like column numbers or a shape."""
+    if not rows:
+        return set()
+    [(usual, _)] = Counter(row.label for row in rows for _ in row.cells).most_common(1)
+    # A bracket that stays open starts a printed array.
+    labelled = {
+        row.line
+        for row in rows
+        if row.label not in ("", usual) and lines[row.line].count("[") == lines[row.line].count("]")
+    }
+    first, *others = (row for row in rows if row.line not in labelled)
+    if first.label or not all(map(str.isdecimal, first.cells)):
+        return labelled
+    rest = [cell for row in others for cell in row.cells]
+    size = prod(map(float, first.cells))
+    is_shape = size == len(rest) or (size > 0 and ("(" in lines[first.line] or "." in "".join(rest)))
+    if _is_counting(first.cells) or (rest and is_shape):
+        return labelled | {first.line}
+    return labelled
+
+
+def _may_be_indexed(table: list[_Row], lines: list[str]) -> bool:
+    if not table or any(row.label or len(row.cells) < 2 or not row.cells[0].isdecimal() for row in table):
+        return False
+    if len(table) == 1:
+        return _has_index_heading(table, lines)
+    steps = [float(below.cells[0]) - float(above.cells[0]) for above, below in pairwise(table)]
+    if all("." in row.cells[-1] for row in table):
+        return min(steps) >= 0
+    return len(set(steps)) == 1 and steps[0] > 0
+
+
+def _has_index_heading(table: list[_Row], lines: list[str]) -> bool:
+    """The index's name, an empty cell in its place, or one heading fewer than there are columns."""
+    above = next((line for line in reversed(lines[: table[0].line]) if line.strip()), "")
+    columns = above.split()
+    return bool(_INDEX_HEADING.match(above)) or (_is_counting(columns) and len(columns) == len(table[0].cells) - 1)
+
+
+def _is_counting(cells: list[str]) -> bool:
+    return bool(cells) and any(cells == [str(start + n) for n in range(len(cells))] for start in (0, 1))

@@ -1,8 +1,13 @@
 """Dumps as people really save and type them."""
 
+from itertools import product
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
+from stages import small_model
+from support import save_picture
 
 import prepfold
 from prepfold.diagnosis.dumps import Dump
@@ -51,3 +56,63 @@ def test_a_dump_gives_its_numbers_alone_from_a_file_or_pasted(cli, text):
 def test_a_dump_that_could_be_misread_is_refused(cli, text, message):
     with pytest.raises(prepfold.InputError, match=message):
         dumped(text)
+
+
+def viewed(text, shape):
+    Path("out.txt").write_text(text)
+    return [view.values.tolist() for view in Dump.read("out.txt", None, None).views(shape)]
+
+
+def table(rows, separator, header, index):
+    """As pandas, R and spreadsheets write one. `header` and `index` are the numbers that they count from."""
+    lines = [[str(value) for value in row] for row in rows]
+    if index is not None:
+        lines = [[str(index + number), *line] for number, line in enumerate(lines)]
+    if header is not None:
+        corner = [] if index is None else [""]
+        lines.insert(0, corner + [str(header + number) for number in range(len(rows[0]))])
+    return "".join(separator.join(line) + "\n" for line in lines)
+
+
+@pytest.mark.parametrize("shape", [(1, 12), (2, 6), (4, 3), (12, 1)])
+@pytest.mark.parametrize("separator", [",", ";", "\t", "  "])
+def test_a_tables_header_and_index_are_not_values(cli, shape, separator):
+    codes = np.random.default_rng(0).integers(-128, 0, shape)
+    for values, header, index in product((codes, codes / 8), (None, 0, 1), (None, 0, 1)):
+        if len(values) == 1 and header is None and index is not None:
+            continue  # Nothing marks that one number as an index.
+        text = table(values.tolist(), separator, header, index)
+        assert viewed(text, (12,)) == [values.ravel().tolist()], text
+        assert viewed(text, (100,)) in ([], [values.ravel().tolist()]), text
+
+
+@pytest.mark.parametrize(
+    ("text", "is_certain"),
+    [
+        ("shape: [1, 4]\n{}", True),
+        ("Output 0 Shape: 1 4\ndata: {}", True),
+        ("dims=[1, 4]\n{}\nshape: (1, 4)", True),
+        ("shape: (1, 4) {}", True),
+        ("(1, 4)\n{}", False),
+        ("4\n{}", False),
+        ("output0: 1 4\n{}", False),
+        ("scale: 0.5\nzp: -128\n{}\nmin: -1.5\nmax: 1234.5", False),
+    ],
+)
+def test_numbers_in_a_title_are_not_values(cli, text, is_certain):
+    text = text.format(" ".join(map(str, NUMBERS)))
+    assert viewed(text, (4,)) == [NUMBERS]
+    assert viewed(text, (100,)) == ([NUMBERS] if is_certain else [])
+
+
+@pytest.mark.parametrize("text", ["0\n0.5\n2.5\n3", "0 1\n0.5 2.5", "0 7.5\n1 2.5"])
+def test_values_that_look_like_a_heading_stay_in_a_whole_output(cli, text):
+    assert viewed(text, (4,)) == [[float(word) for word in text.split()]]
+
+
+def test_part_of_an_output_under_a_possible_heading_is_refused(cli):
+    onnx.save(small_model(), "model.onnx")
+    save_picture("in.png", 32, 24)
+    Path("out.csv").write_text("0\n0.5\n2.5\n")
+    with pytest.raises(prepfold.InputError, match="looks like a heading or an index, has 3 or 2 numbers"):
+        prepfold.diagnose("model.onnx", "in.png", board_output="out.csv", divisor=255)
