@@ -7,6 +7,9 @@ from stages import described, small_model
 
 import prepfold
 from models.net import Net
+from prepfold.targets.files import Chip
+from prepfold.vendors.base import Order, Port
+from prepfold.vendors.rknn.settings import write
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 RGB = f"rknn.config(mean_values=[{MEAN}], std_values=[{STD}], target_platform=sys.argv[1])"
@@ -127,3 +130,13 @@ def test_an_input_that_is_no_image_is_left_alone(script):
 def test_frames_in_the_other_order_are_wrong_since_the_runtime_swaps_nothing(script):
     [found] = prepfold.audit(small_model(), target="rk3588", from_file=script(BGR), source_format="rgb").findings
     assert (found.rule, found.status) == ("colours", "wrong")
+
+
+@pytest.mark.parametrize("options", [{}, {"wide": ("conv",), "disable_rules": ("fuse_two_reshape",)}])
+def test_the_scripts_that_prepfold_writes_are_read(script, options):
+    stage = described(small_model(), from_file=script(BGR))
+    order = Order((Port("image", (1, 3, 24, 32), stage),), Chip(chip="rk3588", precision="int8"), options=options)
+    text = write(order).text
+    assert ("hybrid_quantization_step2" in text) == bool(options)
+    d = described(small_model(), from_file=script(text))
+    assert (d.model_color, d.mean, d.std) == ("bgr", pytest.approx(MEAN[::-1]), pytest.approx(STD[::-1]))
