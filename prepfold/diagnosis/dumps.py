@@ -25,7 +25,7 @@ _STATED_SHAPE = re.compile(
     r"(?:shape|dims?|dimensions|size)[ \t]*(?::|(?<!shape)=)[ \t]*(?:[\[(][\d, x]*[\])]|[\d, \tx]+$)", re.I | re.M
 )
 _INDEX_HEADING = re.compile(r'"*(?:[,;\t]|(?:index|idx|unnamed: 0)\b)', re.I)
-_CELL = r"[^\s,;\"\[\](){}]+"
+_NUMBER = re.compile(r"\W?(?:\.?\d[-+.\def]*|nan|inf)", re.I)
 
 
 @dataclass(frozen=True)
@@ -110,27 +110,45 @@ def _text_readings(text: str, name: str) -> list[Array]:
     rows = list(_rows(lines))
     headings = _possible_headings(rows, lines)
     table = [row for row in rows if row.line not in headings]
+    if table:
+        _check_no_spoiled_row(lines, len(table[0].cells), name)
     readings = [lines, ["" if number in headings else line for number, line in enumerate(lines)]]
     if _may_be_indexed(table, lines):
         unindexed = readings[-1].copy()
         for row in table:
             unindexed[row.line] = re.sub(r'^\W*\d+"?\s*[,;]?', "", lines[row.line])
         readings.append(unindexed)
-        if _is_counting([row.cells[0] for row in table]) and (len(table) > 2 or _has_index_heading(table, lines)):
+        is_list = len(table) > 2 and len(table[0].cells) == 2
+        if _is_counting([row.cells[0] for row in table]) and (is_list or _has_index_heading(table, lines)):
             readings = [unindexed]
     found = [read_numbers(each, name) for each in dict.fromkeys(map("\n".join, readings))]
     return list({each.size: each for each in found}.values())
 
 
+def _cells(line: str) -> list[str]:
+    return [cell.strip('" ') for cell in re.findall(r'"[^"]*"|[^\s,;"\[\](){}]+', line)]
+
+
 def _rows(lines: list[str]) -> Iterator[_Row]:
     for number, line in enumerate(lines):
         *labels, rest = re.split("[:=]", line.partition("...")[0])
-        cells = re.findall(_CELL, rest)
-        is_numeric = cells and all(re.fullmatch(r"\W?\.?\d[-+.\def]*", cell, re.I) for cell in cells)
-        if is_numeric and not _INDEX_HEADING.match(line.lstrip("\t")):
+        cells = _cells(rest)
+        if cells and all(map(_NUMBER.fullmatch, cells)) and not _INDEX_HEADING.match(line.lstrip("\t")):
             yield _Row(number, re.sub(r"[\d\s]", "", "".join(f"{label}:" for label in labels)), cells)
-        if "..." in line and cells and not cells[-1][-1].isalpha():
+        if "..." in line and cells and not cells[-1][-1:].isalpha():
             return
+
+
+def _check_no_spoiled_row(lines: list[str], width: int, name: str) -> None:
+    """At the top or the bottom, it would pass for a title."""
+    for number, line in enumerate(lines, 1):
+        if re.search(r"[:=#\[\](){}]|\.\.\.", line) or _INDEX_HEADING.match(line):
+            continue
+        cells = _cells(line)
+        strays = [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        words = [cell for cell in strays if not _NUMBER.fullmatch(cell.replace(",", ""))]
+        if strays and len(cells) == width and 2 * len(words) < width:
+            raise InputError(f"Line {number} of {name} has {strays[0]!r} among its numbers. Keep plain numbers alone.")
 
 
 def _possible_headings(rows: list[_Row], lines: list[str]) -> set[int]:
@@ -150,7 +168,8 @@ def _possible_headings(rows: list[_Row], lines: list[str]) -> set[int]:
     rest = [cell for row in others for cell in row.cells]
     size = prod(map(float, first.cells))
     is_shape = size == len(rest) or (size > 0 and ("(" in lines[first.line] or "." in "".join(rest)))
-    if _is_counting(first.cells) or (rest and is_shape):
+    goes_on = rest or "..." in lines[first.line]
+    if (goes_on and _is_counting(first.cells)) or (rest and is_shape):
         return labelled | {first.line}
     return labelled
 

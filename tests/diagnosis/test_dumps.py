@@ -50,6 +50,8 @@ def test_a_dump_gives_its_numbers_alone_from_a_file_or_pasted(cli, text):
         ("n/a,-1.5,2.5\n1.5,2.5,3.5", "Line 1 of out.txt has 'n/a'"),
         ("0.5,,2.5\n1.5,2.5,3.5", "Line 1 of out.txt has ''"),
         ("0.5 1.5\noutput 1\n2.5 3.5", "Line 2"),
+        ('0,"1,234.5",2.5\n1,0.5,1.5\n2,0.5,1.5', "Line 1 of out.txt has '1,234.5'"),
+        ("12 n/a 5\n7 8 9", "Line 1 of out.txt has 'n/a'"),
         ("0.5 nan", "NaN"),
     ],
 )
@@ -105,9 +107,13 @@ def test_numbers_in_a_title_are_not_values(cli, text, is_certain):
     assert viewed(text, (100,)) == ([NUMBERS] if is_certain else [])
 
 
-@pytest.mark.parametrize("text", ["0\n0.5\n2.5\n3", "0 1\n0.5 2.5", "0 7.5\n1 2.5"])
+@pytest.mark.parametrize("text", ["0\n0.5\n2.5\n3", "0 1\n0.5 2.5", "0 7.5\n1 2.5", "0 1 2 3"])
 def test_values_that_look_like_a_heading_stay_in_a_whole_output(cli, text):
     assert viewed(text, (4,)) == [[float(word) for word in text.split()]]
+
+
+def test_a_first_column_that_happens_to_count_stays_in_a_whole_output(cli):
+    assert viewed("[[0 5 7]\n [1 4 4]\n [2 9 8]]", (9,)) == [[0, 5, 7, 1, 4, 4, 2, 9, 8]]
 
 
 def test_part_of_an_output_under_a_possible_heading_is_refused(cli):
