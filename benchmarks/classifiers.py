@@ -45,8 +45,11 @@ def main() -> None:
     root = parser.parse_args().folder
     for name, repository in CLASSIFIERS.items():
         (folder := root / name).mkdir(parents=True, exist_ok=True)
-        config = "config.json" if repository.startswith("timm/") else "preprocessor_config.json"
-        shutil.copyfile(hf_hub_download(repository, config), folder / config)
+        configs = ["config.json"]
+        if not repository.startswith("timm/"):
+            configs.append("preprocessor_config.json")
+        for config in configs:
+            shutil.copyfile(hf_hub_download(repository, config), folder / config)
         model, image = _loaded(repository).eval(), torch.zeros(1, 3, 224, 224)
         names = {"input_names": ["image"], "output_names": ["result"]}
         torch.onnx.export(model, (image,), folder / f"{name}.onnx", opset_version=17, dynamo=False, **names)

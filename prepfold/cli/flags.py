@@ -55,6 +55,7 @@ description = _group(
     _flag("--resize", "N|WxH", "Resize the shorter side to N, or the whole to WxH; then crop to the model's size."),
     _flag("--filter", "NAME", f"Of the resize: {', '.join(FILTERS)}. [bilinear]"),
     click.option("--antialias/--no-antialias", default=None, help="Resize as Pillow does, and not as OpenCV. [no]"),
+    _flag("--rounding", "down|nearest|up", "Of a side that keeps the ratio. [down with --resize, else nearest]"),
     _flag("--centering", "down|even", "Where a crop starts if the excess is odd: torchvision's is even. [down]"),
     _flag("--anchor", "center|top-left|X,Y", "Where the frame's corner goes. [center]"),
     _flag("--pad-value", "V", "The pixel value around a letterboxed frame. [114]"),

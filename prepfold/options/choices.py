@@ -12,7 +12,7 @@ LAYOUTS = ("nchw", "nhwc")
 SOURCE_DTYPES = ("uint8", "int8", "float16", "float32")
 FITS = ("stretch", "letterbox", "crop", "cover")
 FILTERS = ("nearest", "bilinear", "bicubic", "area")
-FITTING = ("fit", "resize", "centering", "anchor", "pad_value", "filter", "antialias")
+FITTING = ("fit", "resize", "rounding", "centering", "anchor", "pad_value", "filter", "antialias")
 """The options that say how a picture gets to the model's size."""
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -28,6 +28,7 @@ class Preprocessing(TypedDict, total=False):
     source_size: str | tuple[int, int]
     fit: str
     resize: str | int | tuple[int, int]
+    rounding: str
     centering: str
     filter: str
     antialias: bool

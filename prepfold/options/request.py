@@ -39,6 +39,7 @@ PER_INPUT: dict[str, values.Parser] = {
     "source_size": values.size,
     "fit": values.choice(FITS),
     "resize": values.resizing,
+    "rounding": values.choice(("down", "nearest", "up")),
     "centering": values.choice(("down", "even")),
     "filter": values.choice(FILTERS),
     "antialias": values.switch,

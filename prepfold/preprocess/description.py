@@ -1,12 +1,20 @@
 """How a model was trained and what its application will feed: one complete record for each image input."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from prepfold.options.choices import CHANNELS, FITTING
 
 Pair = tuple[int, int]
 """Width and height, or x and y."""
+
+# The 1e-9 keeps a whole length whole, though a division left it a little off.
+_ROUNDINGS: dict[str, Callable[[float], int]] = {
+    "down": lambda length: math.floor(length + 1e-9),
+    "nearest": round,
+    "up": lambda length: math.ceil(length - 1e-9),
+}
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,8 @@ class Description:
     """As pixels, in the model's channel order."""
     resize: int | Pair | None = None
     """Before a crop: the length of the shorter side, or the size."""
+    rounding: str | None = None
+    """Of a side that follows from the picture's ratio, if it is not the fit's usual one."""
     centering: str = "down"
     """How half of an odd excess is rounded: `down`, or to `even`."""
     filter: str = "bilinear"
@@ -122,6 +132,12 @@ class Description:
             return f"{self.filter} as Pillow's {self.filter.replace('area', 'box').upper()}"
         return f"{self.filter} as OpenCV's INTER_{self.filter.removeprefix('bi').upper()}"
 
+    @property
+    def side_rounding(self) -> str:
+        if self.rounding:
+            return self.rounding
+        return "down" if self.resize else "nearest"
+
     def without_geometry(self) -> "Description":
         how = {key: getattr(Description, key) for key in FITTING if key != "pad_value"}
         return replace(self, source_size=None, **how)
@@ -138,12 +154,14 @@ class Description:
     def _scaled(self, size: Pair, model: Pair) -> Pair:
         width, height = size
         if isinstance(self.resize, int):
-            return self.resize * width // min(size), self.resize * height // min(size)
-        if self.resize or self.fit == "stretch":
+            ratio = self.resize / min(size)
+        elif self.resize or self.fit == "stretch":
             return self.resize or model
-        ratios = model[0] / width, model[1] / height
-        ratio = {"letterbox": min(ratios), "cover": max(ratios)}.get(self.fit or "", 1)
-        return max(round(width * ratio), 1), max(round(height * ratio), 1)
+        else:
+            ratios = model[0] / width, model[1] / height
+            ratio = {"letterbox": min(ratios), "cover": max(ratios)}.get(self.fit or "", 1)
+        rounded = _ROUNDINGS[self.side_rounding]
+        return max(rounded(width * ratio), 1), max(rounded(height * ratio), 1)
 
     def frame_shape(self, model_shape: Sequence[int | str]) -> tuple[int | str, ...]:
         """With two planes, the shape of both together."""

@@ -110,7 +110,7 @@ def _with_geometry(d: Description, given: Mapping[str, Any], name: str) -> Descr
             + "Say how they fit with --fit stretch, letterbox, crop or cover, or with --resize."
         )
     padding = _per_channel("pad-value", given.get("pad_value", (LETTERBOX_GRAY,)), name, len(d.mean))
-    how = {key: given[key] for key in ("fit", "resize", "centering", *_FILTERING) if key in given}
+    how = {key: given[key] for key in ("fit", "resize", "rounding", "centering", *_FILTERING) if key in given}
     d = replace(d, source_size=size, pad_value=padding, **how)
     anchored = replace(d, anchor=given.get("anchor") if d.fit != "stretch" else None)
     if not anchored.geometry:

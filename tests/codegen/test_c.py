@@ -130,6 +130,8 @@ def test_other_nv12_frames_stay_whole(options):
         ({"fit": "cover"}, "47 20 -8 0"),
         ({"fit": "crop"}, "101 43 -35 -11"),
         ({"resize": 31}, "72 31 -21 -5"),
+        ({"resize": 31, "rounding": "nearest"}, "73 31 -21 -5"),
+        ({"fit": "cover", "rounding": "down"}, "46 20 -8 0"),
         ({"resize": "37x25", "centering": "even"}, "37 25 -4 -2"),
     ],
 )

@@ -87,6 +87,7 @@ def by_pillow(size, how):
         ({"fit": "stretch", "filter": "nearest"}, cv2.resize(PHOTO, (32, 24), interpolation=cv2.INTER_NEAREST)),
         ({"fit": "stretch", "filter": "bicubic"}, cv2.resize(PHOTO, (32, 24), interpolation=cv2.INTER_CUBIC)),
         ({"resize": 35, "filter": "bicubic", "antialias": True}, by_pillow((82, 35), Image.BICUBIC)[5:29, 25:57]),
+        ({"resize": 35, "rounding": "up", "antialias": True}, by_pillow((83, 35), Image.BILINEAR)[5:29, 25:57]),
         ({"resize": "39x29", "centering": "even", "antialias": True}, by_pillow((39, 29), Image.BILINEAR)[2:26, 4:36]),
         ({"fit": "stretch", "filter": "area", "antialias": True}, by_pillow((32, 24), Image.BOX)),
     ],

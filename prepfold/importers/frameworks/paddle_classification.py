@@ -42,7 +42,8 @@ def _geometry(resize: Fields, crop: Fields | None) -> Imported:
     if "resize_short" in resize:
         if crop is None:
             return steps.unfitting("resize_short without a crop, which makes the input's size depend on the picture")
-        return steps.cropping(resize.length("resize_short"), _size(crop), "down")
+        cropping = steps.cropping(resize.length("resize_short"), _size(crop), "down")
+        return steps.together(cropping, steps.saying(rounding="nearest"))
     if "size" not in resize:
         raise InputError("ResizeImage has neither a size nor a resize_short. Add one.")
     return steps.cropping(_size(resize), _size(crop or resize), "down")

@@ -61,6 +61,6 @@ def _line(name: str, step: Fields) -> Imported:
     return steps.together(
         steps.saying(model_color="gray") if channels == 1 else steps.NOTHING,
         steps.normalizing(255.0, (0.5,), (0.5,)),
-        steps.saying(anchor="top-left", pad_value=127.5),
+        steps.saying(anchor="top-left", pad_value=127.5, rounding="up"),
         fitting if step.switch("padding") or step.switch("infer_mode") else steps.fitting("stretch", (width, height)),
     )

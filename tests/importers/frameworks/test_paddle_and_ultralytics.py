@@ -77,15 +77,15 @@ def test_paddle(tmp_path, config, pixels, numbers):
 
 def test_auto_finds_a_paddlex_classifier(tmp_path):
     onnx.save(passing_on(1, 3, 64, 64), tmp_path / "model.onnx")
-    written(tmp_path / "inference.yml", classifier({"resize_short": 72}, {"CropImage": {"size": 64}}))
-    pixels = centre(cv2.resize(PHOTO, (110, 72)), 64)
+    written(tmp_path / "inference.yml", classifier({"resize_short": 71}, {"CropImage": {"size": 64}}))
+    pixels = centre(cv2.resize(PHOTO, (109, 71)), 64)  # 108.53, to the nearest pixel.
     assert_reads_as(tmp_path, "auto", pixels, *IMAGENET, model=tmp_path / "model.onnx")
 
 
 def test_a_letterbox_for_a_line_of_text_is_padded_as_in_paddleocr(tmp_path):
-    file = written(tmp_path / "a.yml", ocr({"RecResizeImg": {"image_shape": [3, 32, 96]}}))
-    pixels = np.full((32, 96, 3), 127.5)
-    pixels[:, :49] = cv2.resize(PHOTO, (49, 32))[..., ::-1]
+    file = written(tmp_path / "a.yml", ocr({"RecResizeImg": {"image_shape": [3, 25, 96]}}))
+    pixels = np.full((25, 96, 3), 127.5)
+    pixels[:, :39] = cv2.resize(PHOTO, (39, 25))[..., ::-1]  # 38.2, rounded up.
     assert_reads_as(tmp_path, file, pixels, 0.5, 0.5, fit="letterbox")
 
 
