@@ -22,3 +22,8 @@ def start(*words, program=("-m", "prepfold"), limit=None, stderr=subprocess.PIPE
 
 def folder():
     return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+def tree():
+    """Every file's bytes and every folder, hidden ones too."""
+    return {str(path): path.read_bytes() if path.is_file() else None for path in Path().rglob("*")}

@@ -27,7 +27,9 @@ def test_every_command_runs(cli, name):
     for model, build in EXAMPLES.items():
         onnx.save(build(), f"{model}.onnx")
     shutil.copytree(ROOT / "passes", "passes")
-    save_picture("photo.png", 200, 150)
+    Path("photos").mkdir()
+    for path in ("photo.png", "photos/0.png"):
+        save_picture(path, 200, 150)
     commands = re.findall(r"(?m)^\$ prepfold (.*)", page(name))
     assert commands
     for command in commands:

@@ -70,3 +70,10 @@ def massive_residual():
     for _ in range(4):
         x = net.op("Add", x, net.op("Conv", net.op("Tanh", x), net.random(128, 128, 3, 3) / 2, pads=[1] * 4))
     return net.model(net.conv(net.op("Tanh", x), 128, 8, kernel=1))
+
+
+def weak_first_layer():
+    """One channel of the layer that reads the picture drowns the others, and the next layer does without it."""
+    net, gains = Net(), np.array([200, *[1] * 7], np.float32)
+    x = net.op("Conv", net.input([1, 3, 32, 32]), net.random(8, 3, 3, 3) * gains.reshape(8, 1, 1, 1), name="first")
+    return net.model(net.op("Conv", net.op("Elu", x), net.random(32, 8, 3, 3) / gains.reshape(1, 8, 1, 1)))

@@ -34,7 +34,7 @@ class Pictures:
 
     def with_some_held_out(self) -> "Pictures":
         """Choices that are judged on the calibration pictures would favour whatever fits those most tightly."""
-        if self.images:
+        if self.images and self.source == "images":
             return self
         if len(self.calibration) < 2:
             raise InputError("--tune judges on pictures that it did not calibrate on. Add --images, or more pictures.")
@@ -45,7 +45,7 @@ class Pictures:
 
 def calibration_set(converted: Converted, samples: Sequence[Sample]) -> CalibrationSet:
     target = converted.job.target
-    found = CalibrationSet(list(feedings(converted.graph, Request(), target).values()), target, samples)
+    found = CalibrationSet(list(feedings(converted.graph, Request(), target, samples).values()), target, samples)
     if any(each.description and each.description.source_planes == 2 for each in found.inputs):
         raise InputError("A build calibrates on whole frames, not on two planes. Use --source-planes 1.")
     if missing := [name for name in converted.graph.inputs if name not in {each.name for each in found.chosen}]:

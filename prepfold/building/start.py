@@ -7,6 +7,7 @@ from prepfold.building.samples import Pictures
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
 from prepfold.graph.storage import ModelLike, tail_beside
+from prepfold.inputs.feeding import fed_from_arrays
 from prepfold.inputs.of_model import check_described, pinned_shapes
 from prepfold.io.picture_sets import PictureSet
 from prepfold.options.keywords import Progress
@@ -40,19 +41,15 @@ def start(
     progress: Progress,
 ) -> Start:
     calibrating, testing = sets
+    unseen = testing.without(calibrating)
+    testing = unseen if unseen.samples else testing
     probed = [file for file in (testing.files or calibrating.files) if file.suffix != ".npy"][:_PROBED_PICTURES]
     job = replace(make_job(original, request, probed, progress), tail=tail_beside(original, model))
-    check_described(original, request, job.record.inputs, _fed_from_arrays(original, calibrating, testing))
+    tensors = fed_from_arrays(original.inputs, (*calibrating.samples, *testing.samples))
+    check_described(original, request, job.record.inputs, tensors)
     notes = [*calibrating.notes, *testing.notes]
-    return Start(job, user_passes(passes, job.probes), Pictures(calibrating.samples, testing.samples), notes)
-
-
-def _fed_from_arrays(graph: Graph, *sets: PictureSet) -> set[str]:
-    samples = [sample for each in sets for sample in each.samples]
-    if not samples or any(len(sample) != len(graph.inputs) for sample in samples):
-        return set()
-    columns = zip(graph.inputs, zip(*samples, strict=True), strict=True)
-    return {name for name, files in columns if all(file.suffix.lower() == ".npy" for file in files)}
+    pictures = Pictures(calibrating.samples, testing.samples, "images" if unseen.samples else "calibration")
+    return Start(job, user_passes(passes, job.probes), pictures, notes)
 
 
 def with_static_shapes(graph: Graph, request: Request) -> Request:

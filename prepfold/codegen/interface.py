@@ -43,6 +43,8 @@ class Frame:
     is_described: bool
     is_staged: bool
     """The vendor's input stage takes it. Otherwise it is the graph's input as it stands."""
+    chip: Chip
+    """At the precision in which it takes this input."""
     planes: tuple[Plane, ...]
     """The inputs into which that stage splits it, if it does."""
 
@@ -108,7 +110,15 @@ def _frame(feeding: Feeding, is_described: bool, chip: Chip) -> Frame:
     assert d
     if not is_described:
         d = replace(d, source_format=d.model_color, source_layout=d.model_layout, source_dtype=d.model_dtype)
-    batch = feeding.shape[0] if isinstance(feeding.shape[0], int) else 1
     # The stage may take NV12 as one gray picture, and leave the rest to the graph.
     planes = vendor_of(chip).planes(feeding.stage, chip) if feeding.is_staged and feeding.stage else ()
-    return Frame(feeding.name, d, feeding.fitting, batch, is_described, feeding.is_staged, tuple(planes))
+    return Frame(
+        feeding.name,
+        d,
+        feeding.fitting,
+        feeding.batch,
+        is_described,
+        feeding.is_staged,
+        feeding.as_read_by(chip),
+        tuple(planes),
+    )

@@ -107,7 +107,7 @@ class Runners:
     def _python(self, converted: Converted, interface: Interface, order: Order) -> str:
         runtime = vendor_of(converted.job.target).python_runtime
         assert runtime
-        sources = [order.model_from_file, order.calibration]
+        sources = [order.model_from_file, f"{order.model_from_file}.data", order.calibration]
         return rendered(
             TEMPLATES / "run.py.j2",
             model=interface,
@@ -127,7 +127,7 @@ class Runners:
             prefix=c_prefix(self.output.stem),
             has_tail=converted.tail is not None,
             item_size=lambda dtype: np.dtype(dtype).itemsize,
-            native_stride=lambda width: vendor_of(chip).native_stride(width, chip),
+            native_stride=lambda frame: vendor_of(chip).native_stride(frame.dims["w"], frame.chip),
         )
 
     def _c_tail(self, converted: Converted) -> dict[Path, str]:

@@ -57,16 +57,15 @@ def convert(
     runners = path and Runners.of(runner, path, pictures.files)
     job = replace(make_job(original, request, pictures.files, progress), tail=tail_beside(original, model))
     check_compiler([job.target], request)
-    if path and runners:
+    if runners:
         runners.check(original, job)
-        outputs = Outputs(path, sources)
-        outputs.claim([path, tail_path(path), *runners.paths])
     with blaming_if_broken(original):
         converted = Converted.of(original, job, user_passes(passes, job.probes))
         settings = converted.settings(order := converted.order(path))
         code = runners.code(converted, order) if runners else Code()
-        if path:
-            outputs.claim(files := converted.files(path, settings) | code.files)
+        if path and runners:
+            files, outputs = converted.files(path, settings) | code.files, Outputs(path, sources)
+            outputs.claim([*files, tail_path(path), *runners.paths])
         report = converted.report(path, settings, ask_compiler(converted.graph, job.target, request), pictures.notes)
     if path:
         outputs.write(files)

@@ -46,13 +46,13 @@ def pack(
     graph = load_graph(model)
     request = with_training_file(request, graph, model, feeds_pictures=True)
     chip = chip_for(graph, request)
-    inputs, doubts = feedings(graph, request, chip), doubts_about_file(request, graph.inputs)
+    pictures = PictureSet.of([image] if is_picture_set(Path(image)) else [])
+    inputs, doubts = feedings(graph, request, chip, pictures.samples), doubts_about_file(request, graph.inputs)
     sources = [model, image, *graph.data_files, *request.files]
-    if is_picture_set(Path(image)):
+    if pictures.samples:
         if output is None or native or attributes:
             raise InputError("A folder becomes a calibration set. Name an output folder, and drop --native and --attr.")
         check_names(inputs, request.input)
-        pictures = PictureSet.of([image])
         samples = CalibrationSet(list(inputs.values()), chip or Chip(), pictures.samples, request.input)
         outputs = Outputs(output, [*sources, *pictures.files])
         for folder in samples.folders(Path(output)):

@@ -1,6 +1,6 @@
 """One input of a model, original or converted, and turning the user's files into its frames."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -15,6 +15,7 @@ from prepfold.importers.registry import VendorFile
 from prepfold.importers.tensor_attributes import Attributes
 from prepfold.inputs.describing import check_names, the_one
 from prepfold.inputs.of_model import describe_model, inputs_of, pinned_shapes
+from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
 from prepfold.io.reading import read_arrays, read_bytes
 from prepfold.options.choices import FITTING
@@ -131,8 +132,8 @@ class Feeding:
             return array.astype(dtype).reshape(lengths)
         if self.description is None and is_picture_file(path):
             raise InputError(
-                f"{path} is a picture, but input {self.name!r} ({dtype} {list(shape)}) is not known to take one. "
-                "Give an .npy file for it, or describe it too."
+                f"{path} is a picture, but input {self.name!r} ({dtype} {list(shape)}) takes none. "
+                "Give an .npy file for it."
             )
         data = read_bytes(path)
         if not is_static or len(data) != prod(lengths) * np.dtype(dtype).itemsize:
@@ -169,8 +170,8 @@ def chip_for(graph: Graph, request: Request) -> Chip | None:
     return read_target(name, precision)[0] if name else None
 
 
-def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Feeding]:
-    """A picture is fed plain pixels if it takes bytes, or if no input is described at all."""
+def feedings(graph: Graph, request: Request, chip: Chip | None, samples: Sequence[Sample] = ()) -> dict[str, Feeding]:
+    """What looks like a picture is fed plain pixels, unless another is described and `samples` has arrays for it."""
     record, shapes = Record.of(graph.metadata), pinned_shapes(graph, request)
     on_host = {
         name: {key: said[key] for key in FITTING if key in said}
@@ -184,18 +185,26 @@ def feedings(graph: Graph, request: Request, chip: Chip | None) -> dict[str, Fee
     request = replace(request, descriptions={name: said for name, said in rest.items() if said})
     vendor = chip.vendor if chip else request.from_file and VendorFile.open(request.from_file).vendor
     described = describe_model(graph, request, shapes, vendor, chip)
+    tensors = fed_from_arrays(graph.inputs, samples) if described or record.inputs else set()
     found = {}
     for name, each in inputs_of(graph, shapes).items():
         d = stage = described.get(name)
         if name in record.inputs:
             d, stage = record.inputs[name], record.hardware.get(name)
-        elif d is None and each.is_picture and ("int8" in each.dtype or not (described or record.inputs)):
+        elif d is None and each.is_picture and name not in tensors:
             plain = replace(request, descriptions={name: {"divisor": 1.0}}, from_file=None)
             d = stage = describe_model(graph, plain, shapes, vendor, chip)[name]
         fitting = _fitting(d, on_host.get(name, on_host.get("", {})))
         is_staged, is_wide = name in record.hardware, _is_wide(graph, name)
         found[name] = Feeding(name, each.shape or (), each.dtype, d, stage, fitting, is_staged, is_wide)
     return {name: each for name, each in found.items() if not _is_chroma(name, record)}
+
+
+def fed_from_arrays(names: Sequence[str], samples: Sequence[Sample]) -> set[str]:
+    if not samples or any(len(sample) != len(names) for sample in samples):
+        return set()
+    columns = zip(names, zip(*samples, strict=True), strict=True)
+    return {name for name, files in columns if all(file.suffix.lower() == ".npy" for file in files)}
 
 
 def _is_wide(graph: Graph, name: str) -> bool | None:

@@ -154,7 +154,7 @@ class _Layer:
         return layer
 
     def about(self, name: str) -> dict[str, Any]:
-        meant = name in self.general.get("input", (name,))
+        meant = name in (self.general.get("input") or (name,))
         return override(self.shared if meant else {}, self.tables.get(name, {}))
 
 

@@ -67,7 +67,7 @@ def test_what_the_compiler_refuses_is_rewritten(build, fault):
     model = net.model(net.conv(net.resize(x, 2), 8, 4))
     result = build(model, f"{fault}:Resize")
     assert (result["code"], result["cpu_layers"], len(result["attempts"]) in (2, 3)) == (0, [], True)
-    built, x = onnx.load("out.rknn"), noise(1, 3, 64, 64)
+    built, x = onnx.load_from_string(Path("out.rknn").read_bytes()[64:-10]), noise(1, 3, 64, 64)
     assert "Resize" not in ops(built)
     assert_close(run(model, x), run(built, x))
 
@@ -211,10 +211,12 @@ def test_a_body_takes_its_tail_along(build, cli):
     assert cli("verify", "whole.onnx", result.output).exit_code == 0
 
 
-def test_a_build_that_ruins_its_scores_ends_by_saying_so(build, cli):
+def test_a_build_that_ruins_its_scores_fails(build, cli):
     onnx.save(detectors.joined_output(), "model.onnx")
-    last = cli("build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS, "--cut", "none").stdout.splitlines()[-1]
-    assert "But beware: One int8 scale" in last
+    words = ["build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS, "--cut", "none"]
+    shown = cli(*words)
+    assert (shown.exit_code, "But its results are wrong: One int8 scale" in shown.stdout.splitlines()[-1]) == (1, True)
+    assert cli(*words, "--accept", "*").exit_code == 0
 
 
 def test_a_reshape_on_the_cpu_is_cut_off_only_with_strict(build):
@@ -232,7 +234,8 @@ def test_a_build_writes_its_runners_only_if_it_builds(build):
         [sys.executable, "out_runner.py", "photos/0.png"], check=True, capture_output=True, text=True
     )
     assert "'y': float32 [1, 4, 16, 16]" in shown.stdout
-    assert build(chain(), "", "--runner", "c", "--cut", "none")["warnings"][-1].startswith("out_runner.py is from")
+    assert build(chain(), "", "--runner", "c", "--cut", "none")["runners"] == ["out.h"]
+    assert not Path("out_runner.py").exists()
 
 
 def test_a_tail_that_c_cannot_have_is_refused_before_compiling(build):

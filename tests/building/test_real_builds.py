@@ -40,6 +40,15 @@ def test_tuning_cures_a_weak_layer(rknn_python, cli, activation, cure):
     assert script_repeats_it(result, rknn_python)
 
 
+def test_the_native_input_is_of_the_type_that_the_compiler_gives_it(rknn_python, tmp_path):
+    for seed in range(4):
+        save_picture(tmp_path / f"{seed}.png", 32, 32, seed)
+    options = {"target": "rk3588", "preset": "unit", "calibration": tmp_path, "toolchain": rknn_python}
+    result = prepfold.build(weak_models.weak_first_layer(), tmp_path / "o" / "m.rknn", tune=True, max_cost=3, **options)
+    packed = prepfold.pack(result.output, tmp_path / "0.png", native=True)
+    assert (packed.dtype, [packed.size]) == ("float16", list(result.targets[0].compiler.input_bytes.values()))
+
+
 def test_residuals_take_16_bits_without_their_layers(rknn_python, tmp_path):
     for seed in range(8):
         save_picture(tmp_path / f"{seed}.png", 32, 32, seed)

@@ -7,6 +7,7 @@ import pytest
 import weak_models
 from support import ROOT, save_picture
 
+import prepfold
 from prepfold.building.goal import Goal
 from prepfold.results import Accuracy, OutputAccuracy, TaskAgreement
 
@@ -34,6 +35,14 @@ def test_the_winning_choices_are_in_the_script(build, monkeypatch):
     assert {"weak", "reader"} <= set(runpy.run_path("out.rknn.py")["rknn"].marked)
     assert "quantized_algorithm='mmse'" in Path("out.rknn.py").read_text()
     assert Path("out.rknn").exists()
+
+
+def test_a_first_layer_in_16_bits_takes_its_pass_through_buffer_in_fp16(build):
+    model = weak_models.weak_first_layer()
+    assert "16 bits" in chosen(build(model, "", "--tune", "--max-cost", "2", "--runner", "c"))["change"]
+    assert prepfold.pack("out.npu.onnx", "photos/0.png", native=True).dtype == "float16"
+    build(model)
+    assert prepfold.pack("out.npu.onnx", "photos/0.png", native=True).dtype == "int8"
 
 
 def test_nothing_worse_than_the_plain_build_wins(build):

@@ -277,7 +277,7 @@ def test_names_stay_text(written):
 )
 def test_refusals_write_nothing(cli, batch, words, said):
     onnx.save(detectors.joined_output(batch), "model.onnx")
-    Path("recipe.h").write_text("mean = 1")
+    Path("recipe.h").write_text("divisor = 2")
     Path("runner.toml").write_text('runner = "c"')
     shown = cli("convert", "model.onnx", "-o", "net.onnx", *words)
     assert (shown.exit_code, said in shown.stderr, len(list(Path().iterdir()))) == (2, True, 3)
@@ -288,8 +288,9 @@ def test_a_runner_needs_an_output():
         prepfold.convert(echo(), runner="c")
 
 
-def test_warnings_of_no_pictures_and_of_an_earlier_runner(cli):
+def test_a_later_run_removes_the_runner_and_not_the_users_header(cli):
     Path("net.h").write_text("/* The user's own. */")
-    assert "Add --images" in prepfold.convert(echo(), "net.onnx", target="rk3588", runner="python").warnings[-1]
-    [warning] = prepfold.convert(echo(), "net.onnx").warnings
-    assert warning.startswith("net_runner.py is from an earlier run")
+    result = prepfold.convert(echo(), "net.onnx", target="rk3588", runner="python", divisor=1)
+    assert "Add --images" in result.warnings[-1]
+    prepfold.convert(echo(), "net.onnx")
+    assert sorted(path.name for path in Path().glob("net*")) == ["net.h", "net.onnx"]

@@ -54,7 +54,7 @@ def test_the_forecast_is_that_of_the_definition(symmetric, per_channel):
     exact = network(test, weights, lambda _, values: values)
     int8 = network(test, coarse, lambda at, values: on_grid(values, seen[at].min(), seen[at].max(), symmetric))
     expected = 10 * np.log10(np.square(exact).sum() / np.square(exact - int8).sum())
-    result = prepfold.accuracy(model, target="chip.toml", calibration="photos", images="others")
+    result = prepfold.accuracy(model, target="chip.toml", divisor=1, calibration="photos", images="others")
     assert result.outputs[0].snr_db == pytest.approx(expected, abs=0.1)
     assert (result.pictures, result.calibration_pictures, "assumed" in result.scheme) == (3, 12, True)
 

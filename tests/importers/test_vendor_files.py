@@ -27,7 +27,7 @@ def test_writing_then_reading_gives_the_same_description(tmp_path, vendor, said)
     except prepfold.InputError as error:
         assume("cannot express" not in str(error))
         raise
-    ours, theirs = described(model, **said), described(model, from_file=path)
+    ours, theirs = described(model, **said), described(model, from_file=path, accept="unit-mean")
     for key in ("model_color", "source_format", "source_layout", "geometry"):
         assert getattr(ours, key) == getattr(theirs, key)
     rgba = np.random.default_rng(0).integers(0, 256, (1, *ours.frame_size[::-1], 4), np.uint8)
@@ -108,12 +108,11 @@ SWAP = aipp("rbuv_swap_switch: true mean_chn_0: 124 mean_chn_1: 116 mean_chn_2: 
 @pytest.mark.parametrize(
     ("text", "flags", "expected"),
     [
-        (SWAP, {}, ["for BGR; --source-format or --model-color settles it", "well-known ones in RGB order"]),
+        (aipp("rbuv_swap_switch: true"), {}, ["for BGR; --source-format or --model-color settles it"]),
         (SWAP, {"source_format": "bgr"}, []),
         (SWAP, {"model_color": "rgb"}, []),
         (SWAP, {"model_color": "bgr"}, ["well-known ones in RGB order"]),
         (aipp("mean_chn_0: 123.675"), {"model_color": "rgb"}, ["would reject it. mean_chn_0"]),
-        (horizon(mean_value="5 6 7", norm_type="no_preprocess"), {}, ["not applied"]),
         (horizon(mean_value="104 117 123", norm_type="data_mean"), {}, ["well-known ones in BGR order"]),
     ],
 )
@@ -132,6 +131,8 @@ def test_guesses_and_settings_that_are_not_followed_are_warnings(tmp_path, text,
         ("aapp_op { input_format: RGB_PLANAR min_chn_0: 5 }", "no min_chn_0"),
         ("aapp_op { input_format: RGB_PLANAR rbuv_swap_switch: true }", "no rbuv_swap_switch"),
         (horizon(mean_values="1 2 3"), "mean_values"),
+        (horizon(mean_value="5 6 7", norm_type="no_preprocess"), "not applied"),
+        (SWAP, "well-known ones in RGB order"),
         (horizon() + "mean_value: 1 2 3", "mean_value is outside"),
         (horizon(mean_value="5 6 7"), "Without a norm_type"),
         (horizon(scale_value=0.5), "Without a norm_type"),

@@ -70,11 +70,12 @@ def test_auto_says_what_it_looked_for():
         "build -o out.om --calibration photo.png --target ascend310",
     ],
 )
-def test_commands_mention_the_file_until_there_is_a_description(cli, folder, command):
+def test_commands_use_or_mention_the_file_until_there_is_a_description(cli, folder, command):
     name, *flags = (command + " --target rk3588" * ("--target" not in command)).split()
     for more, expected in (((), True), (("--preset", "unit"), False), (("--from", "auto"), False)):
         warnings = json.loads(cli(name, "net/model.onnx", *flags, *more, "--json").stdout)["warnings"]
-        assert any("Add --from auto" in each for each in warnings) == expected
+        words = "so it is read from" if name in ("build", "accuracy") else "Add --from auto"
+        assert any(words in each for each in warnings) == expected
 
 
 def test_a_converted_model_is_not_described_again(folder):
@@ -85,12 +86,13 @@ def test_a_converted_model_is_not_described_again(folder):
         prepfold.convert("net/out.onnx", from_file="auto")
 
 
-def test_a_model_that_normalizes_is_not_normalized_again_in_silence(tmp_path):
+def test_a_model_that_normalizes_is_not_normalized_again(tmp_path):
     net = Net()
     model = net.model(net.conv(net.op("Div", net.input([1, 3, 24, 32]), f32(255)), 3, 4))
     options = {"from_file": written(tmp_path / "a.json", VIT), "target": "rk3588"}
     for command in (prepfold.convert, prepfold.audit):
-        assert any("--divisor 1 --mean 0 --std 1" in each for each in command(model, **options).warnings)
+        with pytest.raises(prepfold.InputError, match="--divisor 1 --mean 0 --std 1"):
+            command(model, **options)
         assert not command(model, divisor=1, mean=0, std=1, **options).warnings
 
 

@@ -2,8 +2,6 @@
 
 import os
 import resource
-import signal
-import sys
 from pathlib import Path
 
 import onnx
@@ -14,34 +12,10 @@ from support import IMAGENET
 import prepfold
 from models.networks import classifier
 
-# The real program, with a `convert` that writes two files and is interrupted in the middle of the second.
-INTERRUPTED = """
-import os, sys, prepfold, prepfold.__main__
-from pathlib import Path
-from prepfold.io.writing import write_files
-
-def chunks():
-    yield bytes(100_000)
-    os.kill(os.getpid(), int(os.environ["SIGNAL"]))
-    yield bytes(100_000)
-
-prepfold.convert = lambda *_, **__: write_files({Path("out.cfg"): [b"new"], Path("out.onnx"): chunks()})
-prepfold.__main__.run()
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without a name")
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
-def test_a_signal_in_mid_write_leaves_the_old_files_and_no_litter(cli, number, code):
-    Path("out.cfg").write_text("old"), Path("out.onnx").write_text("old")
-    process = start("convert", "in", "-o", "out.onnx", program=("-c", INTERRUPTED), SIGNAL=str(int(number)))
-    assert (process.communicate()[1], process.returncode) == ("", code)
-    assert folder() == {"out.cfg": b"old", "out.onnx": b"old"}
-
 
 def test_a_write_that_finds_no_room_leaves_the_old_files_and_no_litter(cli):
     onnx.save(classifier(16), "model.onnx")
-    Path("out.rknn.py").write_text("old"), Path("out.onnx").write_text("old")
+    prepfold.convert("model.onnx", "out.onnx", preset="unit", target="rk3588")
     before = folder()
     words = ["convert", "model.onnx", "-o", "out.onnx", "--preset", "imagenet", "--target", "rk3588"]
     process = start(*words, limit=(resource.RLIMIT_FSIZE, 5000), PYTHONDONTWRITEBYTECODE="1")

@@ -152,7 +152,7 @@ def test_a_tuned_build_shows_its_candidates(cli, monkeypatch):
         Candidate(change="<b>stem in fp16", accuracy=better, traffic_kb=118, cost=1.18, seconds=31, chosen=True),
         Candidate(change="mmse", accuracy=None, traffic_kb=None, cost=None, seconds=5, refused="it did not build"),
     )
-    built = prepfold.build("m.onnx", "m.om", target="ss928-nnn", calibration="photo.png")
+    built = prepfold.build("m.onnx", "m.om", target="ss928-nnn", divisor=1, calibration="photo.png")
     built, calls = replace(built, accuracy=better, candidates=candidates), []
     monkeypatch.setitem(vars(prepfold), "build", lambda *files, **given: calls.append(given) or built)
     shown = lines(cli("build", "m.onnx", "-o", "m.om", "--tune", "--max-cost", "1.2", "--report", "r.html").stdout)

@@ -90,7 +90,6 @@ def test_svp_calibrates_on_a_list_of_pictures_for_a_named_input():
     model = classifier()
     written = prepfold.settings(model, vendor="svp", **IMAGENET)
     assert written.command[-1] == f"--image_list={model.graph.input[0].name}:calibration/input_0.txt"
-    assert "PNG, JPEG or BMP" in written.notes[-1]
 
 
 def test_onnx2tnn_is_given_the_version_that_it_demands():

@@ -65,26 +65,22 @@ def fold_into_conv(b: StemBuilder, conv: Node, job: Job) -> Folded:
         raise Refusal("its bias does not have one value for each channel")
     pads = conv.attrs.get("auto_pad", "").startswith("SAME") and set(kernel) != {1}
     if not p.affine.offset.any() or not (pads or any(conv.attrs.get("pads", ()))):
-        return _conv(b, conv, p, "")
+        return _conv(b, conv, p, "", job)
     prices, refusals = {}, []
     for border in BORDERS:
         draft = StemBuilder(b.graph, "draft")
         try:
-            _conv(draft, conv, p, border)
+            _conv(draft, conv, p, border, job)
             prices[border] = job.target.price_draft(draft).rank
         except Refusal as refusal:
             refusals.append(refusal)
     if not prices:
         raise refusals[0]
-    return _conv(
-        b,
-        conv,
-        p,
-        job.request.border if job.request.border in prices else min(prices, key=lambda k: prices[k]),
-    )
+    border = job.request.border if job.request.border in prices else min(prices, key=lambda k: prices[k])
+    return _conv(b, conv, p, border, job)
 
 
-def _conv(b: StemBuilder, conv: Node, p: Pending, border: str) -> Folded:
+def _conv(b: StemBuilder, conv: Node, p: Pending, border: str, job: Job) -> Folded:
     """Zero padding after normalization is padding with the mean before it; `border` says how that is met."""
     old = b.constant(conv.inputs[1]).astype(np.float64)
     attrs: dict[str, object] = {}
@@ -98,7 +94,7 @@ def _conv(b: StemBuilder, conv: Node, p: Pending, border: str) -> Folded:
     groups = conv.attrs.get("group", 1)
     weights, new_groups, shift = folded_weights(old, groups, p.affine)
     bias = shift.sum(axis=(1, 2)) + (b.constant(conv.inputs[2]) if conv.input(2) else 0)
-    warnings = check_precision(conv, p, ungrouped(old, groups), ungrouped(weights, new_groups), bias)
+    warnings = check_precision(conv, p, ungrouped(old, groups), ungrouped(weights, new_groups), bias, job.target)
     operands = [b.like(p.raw, each) for each in ((weights, bias) if conv.input(2) or bias.any() else (weights,))]
     y = b.copy(conv, p.raw, *operands, group=new_groups, **attrs)
     if border == "map":
@@ -138,7 +134,7 @@ def fold_into_gemm(b: StemBuilder, node: Node, job: Job) -> Folded:
     channels_first = np.moveaxis(rows.reshape(-1, *map(int, dims)), p.axis, 1)
     weights, _, shift = folded_weights(channels_first, 1, p.affine)
     bias = shift.sum(axis=(1, 2)) + node.attrs.get("beta", 1.0) * (b.constant(node.inputs[2]) if node.input(2) else 0)
-    warnings = check_precision(node, p, channels_first, weights, bias)
+    warnings = check_precision(node, p, channels_first, weights, bias, job.target)
     in_raw_order = np.moveaxis(weights, 1, p.axis).transpose(np.argsort(p.order)).reshape(len(rows), -1)
     flat = b.op("Flatten", b.typed(p, p.dtype).raw, axis=1)
     gemm = replace(node, op="Gemm") if node.op == "MatMul" else node

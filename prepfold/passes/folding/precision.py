@@ -6,6 +6,7 @@ from prepfold.errors import Refusal
 from prepfold.graph import Node
 from prepfold.passes.folding.pending import Pending
 from prepfold.preprocess.affine import Floats
+from prepfold.targets.files import Chip
 
 _FLOAT16_MAX = 65504.0
 _FLOAT16_LOSS = 1e-3
@@ -13,15 +14,15 @@ _FLOAT16_LOSS = 1e-3
 _NOISE_GROWTH = 2.0
 
 
-def check_precision(layer: Node, p: Pending, old: Floats, new: Floats, bias: Floats) -> tuple[str, ...]:
-    """Warnings about dense weights `[outputs, channels, kH, kW]`. A float16 model is refused instead."""
+def check_precision(layer: Node, p: Pending, old: Floats, new: Floats, bias: Floats, chip: Chip) -> tuple[str, ...]:
+    """Warnings about dense weights `[outputs, channels, kH, kW]`. What is to run in fp16 is refused instead."""
     found = []
     cure = "use --preprocess insert, or leave normalization to the vendor's settings"
     if (peak := max(np.abs(new).max(), np.abs(bias).max())) > _FLOAT16_MAX:
         found.append(f"a folded weight or bias of {peak:.3g} overflows fp16")
     elif (loss := _float16_loss(new)) > max(_FLOAT16_LOSS, 2 * _float16_loss(old)):
         found.append(f"the folded weights underflow fp16, which changes them by {loss:.1%}")
-    if found and p.dtype == np.float16:
+    if found and (p.dtype == np.float16 or chip.precision == "fp16"):
         raise Refusal(found[0])
     # Each channel's weights now carry its scale, so one channel can crowd the others out of 8 bits.
     before, after = _worst_channel_noise(old), _worst_channel_noise(new)

@@ -13,7 +13,7 @@ class RKNNLite:
         if not Path(path).exists():
             return -1
         self._toolkit = RKNN()
-        self._toolkit.model, self._toolkit.error = onnx.load_from_string(Path(path).read_bytes()), 0
+        self._toolkit.model, self._toolkit.error = onnx.load_from_string(Path(path).read_bytes()[64:-10]), 0
         self._toolkit.mean, self._toolkit.std = map(np.array, json.loads(self._toolkit.model.doc_string))
         return 0
 

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import struct
 import subprocess
 import sys
 import time
@@ -12,6 +13,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import yaml
+
+if os.environ.get("FAKE_RKNN") == "slow-import":
+    time.sleep(100)
 
 ERRORS = {"normal": 0.01, "kl_divergence": 0.03, "mmse": 0.008}
 
@@ -37,7 +41,7 @@ class RKNN:
         for number, node in enumerate(self.model.graph.node):
             if node.op_type == op:
                 self.fail(fault)
-            device = "CPU" if (fault, node.op_type) == ("cpu", op) else "NPU"
+            device = {("cpu", op): "CPU", ("garble", op): "DSP"}.get((fault, node.op_type), "NPU")
             kind, kb = ("FLOAT16", 10) if node.output[0] in self.marked else ("INT8", 7)
             print(
                 f"D RKNN: [0] {number} {node.op_type} {kind} {device} (1) (1) 0/0/100 {kb} {node.op_type}:{node.name}"
@@ -79,11 +83,15 @@ class RKNN:
 
     def export_rknn(self, path):
         self.model.doc_string = json.dumps([self.mean.tolist(), self.std.tolist()])
-        Path(path).write_bytes(self.model.SerializeToString())
-        return 0
+        fault, _, size = os.environ.get("FAKE_RKNN", "").partition(":")
+        network = self.model.SerializeToString()
+        whole = (b"RKNN" + struct.pack("<IQQ", 0, 6, len(network))).ljust(64, b"\0") + network
+        whole += struct.pack("<Q", 2) + b"{}"
+        Path(path).write_bytes(whole[: int(size)] if fault == "cut" else whole)
+        return -1 if fault == "export" else 0
 
     def init_runtime(self):
-        return 0
+        return -1 if os.environ.get("FAKE_RKNN") == "simulator" else 0
 
     def inference(self, inputs, data_format=None):
         """Every output is 1% too large as a rule, which is 40 dB. With FAKE_RKNN=exact it is right."""

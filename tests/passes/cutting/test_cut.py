@@ -212,10 +212,10 @@ def test_without_the_flag_nothing_is_cut_and_both_commands_name_it(cli):
     assert [each.fixable for each in prepfold.audit("model.onnx", target="rk3588", cut="auto").findings] == [True]
 
 
-def test_a_tail_from_an_earlier_run_is_pointed_out(cli):
+def test_a_tail_from_an_earlier_run_is_removed(cli):
     for cut in ("auto", "none"):
-        result = prepfold.convert(detectors.joined_output(), "out.onnx", cut=cut)
-    assert (result.tail, "out.tail.onnx is from an earlier run" in result.warnings[0]) == (None, True)
+        prepfold.convert(detectors.joined_output(), "out.onnx", cut=cut)
+        assert Path("out.tail.onnx").exists() == (cut == "auto")
 
 
 def test_fp16_needs_no_cut_for_range():

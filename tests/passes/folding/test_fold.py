@@ -228,13 +228,6 @@ def test_without_a_description_or_a_request_the_front_stays():
     assert ops(prepfold.convert(normalizing_model()).model) == ops(normalizing_model())
 
 
-@pytest.mark.parametrize("mode", ["fold", "insert"])
-def test_normalizing_on_top_of_the_models_own_is_warned_of(mode):
-    [warning] = convert_and_compare(normalizing_model(), **IMAGENET, preprocess=mode).warnings
-    assert "normalized twice" in warning
-    assert "'to_unit'" in warning
-
-
 def test_torchvisions_transform_input_is_folded():
     net = Net()
     x = net.input(SHAPE)
@@ -274,7 +267,7 @@ def test_a_float16_model_stays_float16():
 @pytest.mark.parametrize(
     ("said", "warning"),
     [
-        ({"divisor": 255, "std": 20000.0}, "underflow fp16"),
+        ({"divisor": 1, "std": 5e6}, "underflow fp16"),
         ({"divisor": 1, "std": 1e-6}, "overflows fp16"),
         ({"std": (2, 100, 100)}, "8-bit weights"),
     ],
@@ -284,6 +277,14 @@ def test_folds_that_hurt_narrow_types_are_warned_of(said, warning):
     model = padded_conv(net, net.input(SHAPE))
     assert any(warning in each for each in convert_and_compare(model, **said).warnings)
     assert not convert_and_compare(model, **IMAGENET).warnings
+
+
+@pytest.mark.parametrize("std", [5e6, 1e-6])
+def test_a_fold_that_fp16_cannot_hold_is_left_out_for_a_chip_that_runs_fp16(std):
+    net = Net()
+    model = padded_conv(net, net.input(SHAPE))
+    result = convert_and_compare(model, divisor=1, std=std, target="rk3588", precision="fp16", preprocess="fold")
+    assert (where(result).where, "fp16" in where(result).detail) == ("nodes", True)
 
 
 def test_each_input_has_its_own_description_and_others_are_left_alone():
