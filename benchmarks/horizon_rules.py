@@ -15,12 +15,12 @@ import onnxruntime
 
 import prepfold
 from benchmarks.horizon_cases import GENERATORS, Case, draw, model_of, probe
-from prepfold.compiling.interpreter import toolchain_for
-from prepfold.compiling.projects import simulate
+from prepfold.conversion.compiling import simulate
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
 from prepfold.targets.catalog import load_target
 from prepfold.targets.target import Target
+from prepfold.vendors.launching import toolchain_for
 from prepfold.vendors.toolchain import Toolchain
 
 RECORD = Path(__file__).with_name("horizon_verdicts.json")

@@ -13,13 +13,13 @@ import numpy as np
 import onnx
 import onnx.compose
 
-from prepfold.compiling import projects
-from prepfold.compiling.interpreter import toolchain_for
+from prepfold.conversion import compiling
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
-from prepfold.results import Compilation, Layer
+from prepfold.results import CompiledLayer, CompilerReport
 from prepfold.targets.catalog import load_target
 from prepfold.vendors.base import Tensors
+from prepfold.vendors.launching import toolchain_for
 from prepfold.vendors.toolchain import Toolchain
 
 CACHE = Path.home() / ".cache/prepfold/compiled"
@@ -28,12 +28,12 @@ CACHE = Path.home() / ".cache/prepfold/compiled"
 
 @dataclass(frozen=True)
 class Measured:
-    compilation: Compilation
+    compilation: CompilerReport
     outputs: Tensors
     """The simulator's on `noise`, if they were asked for."""
 
     @property
-    def on_cpu(self) -> list[Layer]:
+    def on_cpu(self) -> list[CompiledLayer]:
         """Without Reshapes, which only change the layout for a neighbour."""
         return [each for each in self.compilation.layers if each.device != "npu" and each.op_type != "Reshape"]
 
@@ -104,7 +104,7 @@ class Compiler(ExitStack):
     def _alone(self, model: onnx.ModelProto) -> Measured:
         samples = [noise(model)]
         graph = infer(from_proto(model))
-        result = projects.simulate(self._toolchain, graph, self.target, samples, samples * self.simulate)
+        result = compiling.simulate(self._toolchain, graph, self.target, samples, samples * self.simulate)
         return Measured(result.compilation, result.outputs[0] if result.outputs else {})
 
 

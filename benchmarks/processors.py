@@ -19,7 +19,7 @@ from PIL import Image
 
 import prepfold
 from benchmarks.corpus import CLASSIFIERS
-from prepfold.importers.frameworks.transformers import PROCESSORS
+from prepfold.inputs.frameworks.transformers import PROCESSORS
 
 LEVELS = 1.5
 _PACKED: Any = {"source_layout": "nhwc", "source_dtype": "uint8"}

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from prepfold.assessment.conversion import Converted
-from prepfold.compiling.projects import compile_on_noise
-from prepfold.compiling.shrinking import shrunk
+from prepfold.building.shrinking import shrunk
+from prepfold.conversion.compiling import compile_on_noise
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Graph, Node
 from prepfold.passes.base import Pass
 from prepfold.passes.cutting.end import is_heavy
 from prepfold.passes.job import Job
 from prepfold.passes.manager import final, run_passes
-from prepfold.results import Attempt, Layer
+from prepfold.results import Attempt, CompiledLayer
 from prepfold.targets.verdicts import Source, Verdict
-from prepfold.vendors.toolchain import Compiled, Toolchain
+from prepfold.vendors.toolchain import Toolchain, ToolchainRun
 from prepfold.verification.compare_points import computes_alike
 
 MOST_ATTEMPTS = 6
@@ -25,8 +25,8 @@ _THIS_BUILD = Source("measured", "the compiler, in this build")
 @dataclass(frozen=True, eq=False)
 class Trial:
     change: str
-    converted: Converted
-    compiled: Compiled
+    converted: LoweredModel
+    compiled: ToolchainRun
     seconds: float
 
     @property
@@ -34,7 +34,7 @@ class Trial:
         return self.compiled.compilation.built
 
     @property
-    def cpu_layers(self) -> tuple[Layer, ...]:
+    def cpu_layers(self) -> tuple[CompiledLayer, ...]:
         return tuple(layer for layer in self.compiled.compilation.layers if layer.device != "npu")
 
     def report(self, chosen: bool) -> Attempt:
@@ -50,10 +50,11 @@ class Search:
     original: Graph
     own: Mapping[str, Pass]
     toolchain: Toolchain
-    compile: Callable[[Converted], Compiled]
+    compile: Callable[[LoweredModel], ToolchainRun]
     say: Callable[[str], None]
     strict: bool
     """Even a Reshape on the CPU is worth another attempt. Otherwise a tail would only do the same reordering."""
+    tail: Graph | None = None
     trials: list[Trial] = field(default_factory=list)
     piece: Graph | None = None
     """What is left of the latest failure, once nothing else has helped."""
@@ -71,11 +72,11 @@ class Search:
     def attempt(self, change: str, job: Job) -> Trial:
         start = time.monotonic()
         self.say(f"Attempt {len(self.trials) + 1}, {change}: converting and verifying")
-        converted = Converted.of(self.original, job, self.own)
+        converted = LoweredModel.of(self.original, job, self.own, self.tail)
         self.say(f"  compiling with {self.toolchain.tool.name}")
         return self.record(change, converted, self.compile(converted), start)
 
-    def record(self, change: str, converted: Converted, compiled: Compiled, start: float) -> Trial:
+    def record(self, change: str, converted: LoweredModel, compiled: ToolchainRun, start: float) -> Trial:
         self.trials.append(trial := Trial(change, converted, compiled, round(time.monotonic() - start, 1)))
         if trial.built:
             count = len(trial.cpu_layers) if compiled.compilation.layers else "unknown"
@@ -115,7 +116,7 @@ class Search:
         )
 
 
-def _blamed(graph: Graph, layers: tuple[Layer, ...]) -> list[Node]:
+def _blamed(graph: Graph, layers: tuple[CompiledLayer, ...]) -> list[Node]:
     """The compiler names the Reshapes and Transposes that it adds after a neighbour, which may be a sound layer."""
     ops = {(layer.node, layer.op_type) for layer in layers}
     named = [node for node in graph.nodes if any(node.label == label for label, _ in ops)]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prepfold.assessment.conversion import Converted
 from prepfold.building.samples import TestSet
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.graph.threads import in_parallel
@@ -21,13 +21,13 @@ from prepfold.targets.int8 import Scheme
 
 @dataclass(frozen=True)
 class Forecaster:
-    converted: Converted
+    converted: LoweredModel
     replica: Replica
     calibration: Sequence[Tensors]
     ranges: Array
 
     @staticmethod
-    def of(converted: Converted, calibration: Sequence[Sample], scheme: Scheme | None = None) -> "Forecaster":
+    def of(converted: LoweredModel, calibration: Sequence[Sample], scheme: Scheme | None = None) -> "Forecaster":
         replica = Replica(converted.graph, scheme or converted.job.target.scheme)
         feeds = TestSet(converted, calibration, "calibration").feeds(converted.graph)
         replica.calibrate(ranges := _ranges(replica, feeds))

@@ -1,20 +1,19 @@
 """The pictures of a build: those that it calibrates on, and those that it is judged on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from PIL import Image
 
-from prepfold.assessment.conversion import Converted
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph
 from prepfold.graph.runtime import RunError, Session
 from prepfold.inputs.calibration_set import CalibrationSet
-from prepfold.inputs.feeding import feedings
+from prepfold.inputs.feeds import calibration_set
 from prepfold.io.picture_sets import Sample
-from prepfold.options.request import Request
 from prepfold.quantization.fidelity import fidelity
 from prepfold.results import Accuracy
 from prepfold.vendors.base import Tensors
@@ -43,27 +42,14 @@ class Pictures:
         return Pictures(kept, self.calibration[step - 1 :: step], "held-out")
 
 
-def calibration_set(converted: Converted, samples: Sequence[Sample]) -> CalibrationSet:
-    target = converted.job.target
-    found = CalibrationSet(list(feedings(converted.graph, Request(), target, samples).values()), target, samples)
-    if any(each.description and each.description.source_planes == 2 for each in found.inputs):
-        raise InputError("A build calibrates on whole frames, not on two planes. Use --source-planes 1.")
-    if missing := [name for name in converted.graph.inputs if name not in {each.name for each in found.chosen}]:
-        raise InputError(
-            f"Pictures alone do not feed the model's input {missing[0]!r}. Give a dataset.txt with a file for each "
-            "input on every line; an .npy for what is no image."
-        )
-    return found
-
-
 @dataclass(frozen=True)
 class TestSet:
-    converted: Converted
+    converted: LoweredModel
     samples: Sequence[Sample]
     source: str
 
     @staticmethod
-    def of(converted: Converted, pictures: Pictures, scratch: Path) -> "TestSet":
+    def of(converted: LoweredModel, pictures: Pictures, scratch: Path) -> "TestSet":
         if pictures.images:
             return TestSet(converted, pictures.images, pictures.source)
         if calibration := pictures.calibration:
@@ -73,7 +59,7 @@ class TestSet:
 
     @cached_property
     def _set(self) -> CalibrationSet:
-        return calibration_set(self.converted, self.samples)
+        return calibration_set(self.converted.graph, self.converted.job.target, self.samples)
 
     @cached_property
     def tensors(self) -> list[Tensors]:
@@ -87,20 +73,13 @@ class TestSet:
         return [{each.name: self._set.frame(each, n) for each in self._set.chosen} for n in numbers]
 
     def feeds(self, graph: Graph) -> list[Tensors]:
-        """For any version of the model. Inputs that only the tail reads get a probe's values."""
-        job = self.converted.job
-        others = replace(job.probes, images=()).typical(self.converted.prepared)[0][0]
-        plain = [each for each in self._set.chosen if each.name not in job.probes.descriptions]
-        return [
-            others | job.probes.feeds({**frames, **{e.name: e.graph_input(frames[e.name]) for e in plain}}, graph)
-            for frames in self.frames
-        ]
+        return list(self.converted.feeds(self.samples, graph))
 
     def accuracy(self, simulated: Sequence[Tensors]) -> Accuracy | None:
         """Of the body's outputs in a simulator, put through the tail. None if a model did not run."""
         if len(simulated) != len(self.samples):
             return None
-        body, tail, earlier = self.converted.graph, self.converted.cut.tail, self.converted.job.tail
+        body, tail, earlier = self.converted.graph, self.converted.cut.tail, self.converted.given_tail
         handed: list[Tensors] = [{n: each[n].astype(body.dtype(n)) for n in body.outputs} for each in simulated]
         feeds = self.feeds(self.converted.prepared)
 

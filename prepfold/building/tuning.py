@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from math import inf
 
-from prepfold.assessment.conversion import Converted
 from prepfold.building.attempts import Search, Trial
+from prepfold.building.compiler import Compiler
 from prepfold.building.forecasting import Forecaster
 from prepfold.building.goal import Goal, mean_db, setback
-from prepfold.building.samples import TestSet
-from prepfold.building.workshop import Workshop
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.runtime import RunError
 from prepfold.passes.balancing import EQUALIZE, SCALE_PARTS
-from prepfold.passes.job import Balancing
 from prepfold.quantization.losses import decibels
+from prepfold.quantization.plan import Plan
 from prepfold.quantization.widening import Wide, Widening
 from prepfold.results import Candidate
 
@@ -29,7 +28,7 @@ _AIM, _WELL_SPENT = 0.97, 0.75
 
 @dataclass(frozen=True)
 class Proposal:
-    converted: Converted
+    converted: LoweredModel
     changes: tuple[str, ...] = ()
     seconds: float | None = None
     """That the compiler gets, if less than usual."""
@@ -50,7 +49,7 @@ class Judged:
 
 @dataclass
 class Tuner:
-    workshop: Workshop
+    workshop: Compiler
     search: Search
     goal: Goal
     judged: list[Judged] = field(default_factory=list)
@@ -93,11 +92,11 @@ class Tuner:
     def _balanced(self) -> Iterator[Proposal]:
         """Exact rewrites cost no traffic, so they come first."""
         best, pictures = self._leader, self.workshop.pictures.calibration
-        feeds, kept, forecast = TestSet(best.converted, pictures, "calibration").feeds, frozenset[str](), None
+        kept, forecast = frozenset[str](), None
         for name in (EQUALIZE, SCALE_PARTS):
             self.search.say(f"Forecasting what {name} would gain")
-            job = replace(best.converted.job, balancing=Balancing(kept | {name}, feeds))
-            converted = Converted.of(self.search.original, job, self.search.own)
+            job = replace(best.converted.job, balancing=kept | {name}, calibration=pictures)
+            converted = LoweredModel.of(self.search.original, job, self.search.own, self.search.tail)
             if converted.outcomes[name].changes:
                 forecast = forecast or self._forecast(best.converted)
                 if (figure := self._forecast(converted)) > forecast + _WORTH_A_BUILD_DB:
@@ -117,7 +116,7 @@ class Tuner:
         while len(tried) <= _MOST_PLANS and (wide := widening.within(extra)) not in tried:
             tried.append(wide)
             change = f"{len(wide)} layer{'s' * (len(wide) > 1)} in 16 bits"
-            yield Proposal(base.converted.with_settings(wide=widening.nodes(wide)), (*base.changes, change))
+            yield Proposal(replace(base.converted, plan=Plan(wide=widening.nodes(wide))), (*base.changes, change))
             last = self.judged[-1]
             spent = (last.candidate.cost or cost) - cost
             if last.is_usable and (spent > _WELL_SPENT * allowed or self._seconds_left() < last.trial.seconds):
@@ -132,10 +131,10 @@ class Tuner:
             if (left := self._seconds_left()) < builds * usual:
                 self.search.say(f"The calibrator {name} would take too long. With --timeout it is tried.")
                 continue
-            converted = base.converted.with_settings(workarounds=(*job.workarounds, f"calibrator={name}"))
+            converted = replace(base.converted, plan=replace(Plan.of(base.converted.graph), calibrator=name))
             yield Proposal(converted, (*base.changes, f"calibrator {name}"), round(left, 1))
 
-    def _forecast(self, converted: Converted) -> float:
+    def _forecast(self, converted: LoweredModel) -> float:
         return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)
 
     def _judge(self, proposal: Proposal, trial: Trial) -> None:

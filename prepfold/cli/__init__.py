@@ -162,8 +162,8 @@ def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -
 
 def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
     """The command that tunes this model, if prepfold can run the target's compiler."""
-    from prepfold.compiling.interpreter import tool_for  # They import onnx, which --help should not wait for.
     from prepfold.targets.files import builtin_names, read_target
+    from prepfold.vendors.launching import tool_for  # They import onnx, which --help should not wait for.
 
     named = options["target"] or [target] * (target in builtin_names())  # A recipe may have named a file.
     if not named or not (tool := tool_for(read_target(named[0])[0])):

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepfold.assessment.conversion import Converted
 from prepfold.building.forecasting import Forecaster
 from prepfold.building.samples import TestSet
-from prepfold.building.start import NO_CALIBRATION, start, with_static_shapes
+from prepfold.building.setup import NO_CALIBRATION, start, with_static_shapes
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
@@ -55,7 +55,7 @@ def accuracy(
         raise InputError(f"{NO_CALIBRATION}.")
     given = start(model, original, with_static_shapes(original, request), (calibrating, testing), passes, progress)
     with blaming_if_broken(original):
-        converted = Converted.of(original, given.job, given.own)
+        converted = LoweredModel.of(original, given.job, given.own, given.tail, progress)
         notes = [*given.notes, *doubts_about_file(request, original.inputs)]
         notes += [each for outcome in converted.outcomes.values() for each in outcome.warnings]
         try:

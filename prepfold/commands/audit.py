@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from prepfold.assessment.compiler import ask_compiler, check_compiler
-from prepfold.assessment.outlook import with_outlook
-from prepfold.assessment.overhead import overhead_warnings
-from prepfold.assessment.settings_file import check_file
-from prepfold.assessment.summary import assess
+from prepfold.conversion.outlook import with_outlook
+from prepfold.conversion.overhead import overhead_warnings
+from prepfold.conversion.overruling import ask_compiler, check_compiler
+from prepfold.conversion.settings_file import check_file
+from prepfold.conversion.summary import assess
 from prepfold.errors import InputError
 from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.inputs.of_model import with_training_file

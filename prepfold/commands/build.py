@@ -8,15 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepfold.assessment.conversion import Converted
-from prepfold.building.delivery import Delivery
+from prepfold.building.artifacts import Delivery
+from prepfold.building.compiler import Compiler
 from prepfold.building.goal import USUAL_COST, Goal
-from prepfold.building.layout import Layout
-from prepfold.building.start import NO_CALIBRATION, start, with_static_shapes
+from prepfold.building.paths import BuildPaths
+from prepfold.building.setup import NO_CALIBRATION, start, with_static_shapes
 from prepfold.building.tuning import Tuner
-from prepfold.building.workshop import Workshop
-from prepfold.codegen.runners import Runners
-from prepfold.compiling.interpreter import tool_for, toolchain_for
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph
 from prepfold.graph.patterns import is_quantized
@@ -30,8 +28,10 @@ from prepfold.options.keywords import Progress, ToolchainOptions
 from prepfold.options.request import TOOLCHAIN, read_options
 from prepfold.passes.user import UserPass, pass_files
 from prepfold.results import Build
+from prepfold.runners.runners import Runners
 from prepfold.targets.files import Chip, read_target
-from prepfold.vendors.toolchain import Tool
+from prepfold.vendors.launching import tool_for, toolchain_for
+from prepfold.vendors.toolchain import Backend
 from prepfold.verification.soundness import blaming_if_broken
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def build(
     request = read_options(options, TOOLCHAIN, defaults={"cut": ("auto",)})
     if not request.only_target:
         raise InputError("A build needs a chip. Add --target; `prepfold targets` lists them.")
-    chip, layout = read_target(request.only_target, request.precision)[0], Layout(Path(output))
+    chip, layout = read_target(request.only_target, request.precision)[0], BuildPaths(Path(output))
     tool, original = tool_for(chip), load_graph(model)
     request = with_training_file(request, original, model, feeds_pictures=True)
     level, goal = _level(tool, optimize), _goal(tune, max_cost, min_snr)
@@ -88,13 +88,15 @@ def build(
         delivery = Delivery(layout, outputs, given.notes, runners)
         with blaming_if_broken(original):
             if toolchain is None:
-                result = delivery.not_compiled(Converted.of(original, given.job, given.own), calibrating.samples)
+                result = delivery.not_compiled(
+                    LoweredModel.of(original, given.job, given.own, given.tail, progress), calibrating.samples
+                )
             else:
                 if "c" in runners.languages:  # Before the compiler's minutes are spent.
-                    runners.try_tail(Converted.of(original, given.job, given.own))
+                    runners.try_tail(LoweredModel.of(original, given.job, given.own, given.tail, progress))
                 pictures = given.pictures.with_some_held_out() if tune else given.pictures
-                workshop = Workshop(toolchain, layout, pictures, level, strict, progress)
-                search = workshop.search(original, given.own, on_step)
+                workshop = Compiler(toolchain, layout, pictures, level, strict, progress)
+                search = replace(workshop.search(original, given.own, on_step), tail=given.tail)
                 best = search.best(given.job)
                 best, candidates = Tuner(workshop, search, goal).best(best) if tune and best.built else (best, ())
                 result = delivery.compiled(workshop, search, workshop.finished(search, best))
@@ -103,7 +105,7 @@ def build(
     return replace(result, passed=not problem, problem=problem)
 
 
-def _level(tool: Tool | None, asked: str | int | None) -> str | None:
+def _level(tool: Backend | None, asked: str | int | None) -> str | None:
     if asked is None or tool is None:
         return None
     levels = {each.lower(): each for each in tool.levels}
@@ -118,7 +120,7 @@ def _goal(tune: bool, max_cost: float | None, min_snr: float | None) -> Goal:
     return Goal(max_cost or USUAL_COST, min_snr)
 
 
-def _check_tunable(chip: Chip, tool: Tool | None, original: Graph) -> None:
+def _check_tunable(chip: Chip, tool: Backend | None, original: Graph) -> None:
     if tool is None:
         raise InputError(
             f"--tune needs the vendor's simulator, and prepfold cannot run {chip.name}'s. "

@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepfold.assessment.compiler import ask_compiler, check_compiler
-from prepfold.assessment.conversion import Converted
-from prepfold.codegen.runners import Code, Runners
+from prepfold.conversion.lowered import LoweredModel
+from prepfold.conversion.overruling import ask_compiler, check_compiler
 from prepfold.errors import InputError
 from prepfold.graph.storage import ModelLike, load_graph, tail_beside, tail_path
 from prepfold.inputs.of_model import with_training_file
@@ -21,6 +20,7 @@ from prepfold.options.request import COMPILER, read_options
 from prepfold.passes.job import make_job
 from prepfold.passes.user import UserPass, pass_files, user_passes
 from prepfold.results import Conversion
+from prepfold.runners.runners import Code, Runners
 from prepfold.verification.soundness import blaming_if_broken
 
 if TYPE_CHECKING:
@@ -55,12 +55,13 @@ def convert(
     if runner and not path:
         raise InputError("`runner` writes its files beside `output`. Name one.")
     runners = path and Runners.of(runner, path, pictures.files)
-    job = replace(make_job(original, request, pictures.files, progress), tail=tail_beside(original, model))
+    tail = tail_beside(original, model)
+    job = make_job(original, request, pictures.files, has_tail=tail is not None)
     check_compiler([job.target], request)
     if runners:
         runners.check(original, job)
     with blaming_if_broken(original):
-        converted = Converted.of(original, job, user_passes(passes, job.probes))
+        converted = LoweredModel.of(original, job, user_passes(passes, job.probes), tail, progress)
         settings = converted.settings(order := converted.order(path))
         code = runners.code(converted, order) if runners else Code()
         if path and runners:

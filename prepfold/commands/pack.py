@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.importers.tensor_attributes import Attributes
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.describing import check_names
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
@@ -22,6 +21,7 @@ from prepfold.options.keywords import Options, Progress
 from prepfold.options.request import read_options
 from prepfold.results import Packed
 from prepfold.targets.files import Chip
+from prepfold.vendors.tensor_attributes import Attributes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,10 +9,9 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from prepfold.errors import InputError, Refusal
-from prepfold.importers.base import Imported
-from prepfold.importers.registry import VendorFile
 from prepfold.inputs.describing import Input, describe_inputs
 from prepfold.inputs.file_reading import check_file_is_right, doubts_about_file
+from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.inputs.training_files import chosen, under_flags
 from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike
@@ -20,10 +19,11 @@ from prepfold.options import values
 from prepfold.options.keywords import Options
 from prepfold.options.request import AUTO, Request, read_options
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.imported import Imported
 from prepfold.preprocess.record import Record
 from prepfold.results import Settings
 from prepfold.targets.files import Chip, read_target
-from prepfold.vendors.base import UNNAMED_MODEL, Order, Port
+from prepfold.vendors.base import UNNAMED_MODEL, ModelSpec, Port
 from prepfold.vendors.registry import VENDORS
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def settings(
     request = read_options(options)
     chip = read_target(request.only_target, request.precision)[0] if request.only_target else None
     request, ports, record, data_files, own_order = (
-        (_without_model(request), _imagined_ports, Record(), (), Order(()))
+        (_without_model(request), _imagined_ports, Record(), (), ModelSpec(()))
         if model is None
         else _of_model(model, request)
     )
@@ -156,21 +156,21 @@ def _sized(shape: tuple[int | str, ...], d: Description) -> tuple[int | str, ...
     return tuple(sizes.get(axis, dim) for axis, dim in zip(d.model_layout, shape, strict=True))
 
 
-def _of_model(model: ModelLike, request: Request) -> tuple[Request, _Ports, Record, Iterable[Path], Order]:
+def _of_model(model: ModelLike, request: Request) -> tuple[Request, _Ports, Record, Iterable[Path], ModelSpec]:
     from prepfold.graph.storage import load_graph
     from prepfold.inputs.of_model import describe_model, pinned_shapes, with_training_file
-    from prepfold.inputs.stage import order_for
+    from prepfold.inputs.stage import spec_for
 
     graph = load_graph(model)
 
     def ports(request: Request, vendor: str, chip: Chip | None) -> list[Port]:
         shapes = pinned_shapes(graph, request)
         described = describe_model(graph, request, shapes, vendor, chip)
-        own = order_for(graph, chip, PurePath()).ports
+        own = spec_for(graph, chip, PurePath()).ports
         return [
             replace(each, shape=shapes.get(each.name, each.shape), stage=described.get(each.name, each.stage))
             for each in own
         ]
 
     request = with_training_file(request, graph, model, feeds_pictures=True)
-    return request, ports, Record.of(graph.metadata), graph.data_files, order_for(graph, None, PurePath())
+    return request, ports, Record.of(graph.metadata), graph.data_files, spec_for(graph, None, PurePath())

@@ -10,13 +10,13 @@ import numpy as np
 from PIL import Image
 
 from prepfold.errors import InputError
-from prepfold.importers.tensor_attributes import Attributes
 from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike, read_array, read_bytes
 from prepfold.options import values
 from prepfold.preprocess.reference import Array
 from prepfold.results import Unpacked
 from prepfold.vendors.buffers import CHANNEL_BLOCKS, DTYPES, Layout
+from prepfold.vendors.tensor_attributes import Attributes
 
 LAYOUTS = ("nchw", "nhwc", "nc1hwc2", "nc1hwc0")
 _ROW_ALIGNMENTS = [2**power for power in range(9)]

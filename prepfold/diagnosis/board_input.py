@@ -16,7 +16,6 @@ from prepfold.diagnosis.readings import Evidence, Reading
 from prepfold.diagnosis.search import search
 from prepfold.diagnosis.trials import Trials
 from prepfold.graph import Array
-from prepfold.importers.tensor_attributes import Attributes
 from prepfold.inputs.feeding import Feeding
 from prepfold.io.reading import PathLike, read_bytes
 from prepfold.options.choices import MODEL_COLORS
@@ -24,6 +23,7 @@ from prepfold.preprocess.reference import model_input
 from prepfold.quantization.simulator import FLOAT, Simulation
 from prepfold.results import Diagnosis
 from prepfold.targets.files import Chip
+from prepfold.vendors.tensor_attributes import Attributes
 
 _ROW_PADDING = 0.5
 """A buffer whose size is off by less than this share may only have rows of another length."""

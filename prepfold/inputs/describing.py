@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from prepfold.errors import InputError, unknown_name
-from prepfold.importers.registry import VendorFile
 from prepfold.inputs.file_reading import by_input, check_crop, options_from
+from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.options.choices import YUV_FORMATS
 from prepfold.options.request import Request, override
 from prepfold.preprocess.description import Description

@@ -11,9 +11,8 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
-from prepfold.importers.registry import VendorFile
-from prepfold.importers.tensor_attributes import Attributes
 from prepfold.inputs.describing import check_names, the_one
+from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.inputs.of_model import describe_model, inputs_of, pinned_shapes
 from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
@@ -24,10 +23,11 @@ from prepfold.preprocess.description import Description, chroma_input
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
 from prepfold.preprocess.resolve import LETTERBOX_GRAY
+from prepfold.quantization.plan import Plan
 from prepfold.targets.files import Chip, read_target
-from prepfold.targets.workarounds import by_option, recorded
 from prepfold.vendors.base import Interval, NativeBuffer
 from prepfold.vendors.registry import VENDORS, vendor_of
+from prepfold.vendors.tensor_attributes import Attributes
 
 
 @dataclass(frozen=True)
@@ -208,10 +208,10 @@ def fed_from_arrays(names: Sequence[str], samples: Sequence[Sample]) -> set[str]
 
 
 def _is_wide(graph: Graph, name: str) -> bool | None:
-    options = by_option(recorded(graph.metadata))
-    if "auto_hybrid" in options.get("calibrator", ()):
+    plan = Plan.of(graph)
+    if plan.calibrator == "auto_hybrid":
         return None
-    return any(node.name in options.get("wide", ()) for node in graph.consumers[name])
+    return any(node.output in plan.wide for node in graph.consumers[name])
 
 
 def _fitting(d: Description | None, flags: Mapping[str, Any]) -> Description:

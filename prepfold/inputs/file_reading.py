@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from prepfold.errors import InputError, in_file
-from prepfold.importers.base import Imported, Misfit, SilentMisfit, Unfollowed
-from prepfold.importers.registry import VendorFile
+from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.options.choices import PRESETS, YUV_FORMATS
 from prepfold.options.request import Request, parse_preprocessing
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.imported import Imported, Misfit, SilentMisfit, Unfollowed
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Verdict

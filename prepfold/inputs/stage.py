@@ -12,7 +12,7 @@ from prepfold.errors import InputError, Refusal, VerificationError
 from prepfold.graph import Array, Graph
 from prepfold.graph.ir import tensor_type
 from prepfold.graph.patterns import is_quantized
-from prepfold.importers.registry import IMPORTERS
+from prepfold.inputs.frameworks.registry import IMPORTERS
 from prepfold.inputs.of_model import ports_of
 from prepfold.options.choices import CHANNELS
 from prepfold.options.request import parse_preprocessing
@@ -21,12 +21,13 @@ from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import in_layout, model_input
 from prepfold.preprocess.resolve import describe
 from prepfold.preprocess.stage_splits import StageSplit, bare_splits, stage_splits
+from prepfold.quantization.plan import Plan
 from prepfold.results import Rounding
 from prepfold.targets.files import Chip
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import ILLEGAL, Verdict
 from prepfold.targets.workarounds import by_option, recorded
-from prepfold.vendors.base import Order, Port, per_channel
+from prepfold.vendors.base import ModelSpec, Port, per_channel
 from prepfold.vendors.registry import VENDORS
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import USUAL_SIZES, Probes
@@ -46,7 +47,9 @@ def split_stages(
     reason = None
     for split in splits if target.vendor else ():
         try:
-            VENDORS[str(target.vendor)].write(Order([Port(name, _stage_shape(split.hardware), split.hardware)], target))
+            VENDORS[str(target.vendor)].write(
+                ModelSpec([Port(name, _stage_shape(split.hardware), split.hardware)], target)
+            )
             return split, reason and f"The input stage does only a part for {name!r}: {reason}."
         except Refusal as refusal:
             reason = reason or str(refusal)
@@ -75,11 +78,14 @@ def _stage_shape(d: Description) -> tuple[int | str, ...]:
     return tuple(dims[axis] for axis in d.model_layout)
 
 
-def order_for(graph: Graph, chip: Chip | None, model: PurePath, file: PurePath | None = None) -> Order:
+def spec_for(graph: Graph, chip: Chip | None, model: PurePath, file: PurePath | None = None) -> ModelSpec:
     if not graph.inputs:
         raise InputError("The model has no inputs, so there is nothing for an NPU to do. Export it with its inputs.")
     options = by_option(recorded(graph.metadata))
-    return Order(ports_of(graph), chip, model, file, quantized=is_quantized(graph), options=options)
+    plan = Plan.of(graph)
+    options |= {"wide": [node.name for node in graph.nodes if node.output in plan.wide]}
+    options |= {"calibrator": [plan.calibrator]} if plan.calibrator else {}
+    return ModelSpec(ports_of(graph), chip, model, file, quantized=is_quantized(graph), options=options)
 
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:
@@ -95,7 +101,7 @@ def simulate(frame: Array, d: Description, chip: Chip) -> Array:
 @cache
 def _read_back(d: Description, chip: Chip) -> Description:
     vendor, shape = VENDORS[str(chip.vendor)], _stage_shape(d)
-    [imported] = IMPORTERS[str(chip.vendor)](vendor.write(Order([Port("input", shape, d)], chip)).text)
+    [imported] = IMPORTERS[str(chip.vendor)](vendor.write(ModelSpec([Port("input", shape, d)], chip)).text)
     return describe(parse_preprocessing(imported.said), "input", shape, d.model_dtype)
 
 

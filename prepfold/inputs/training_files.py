@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from prepfold.errors import InputError, in_file
-from prepfold.importers.base import Imported, Misfit, Unfollowed
-from prepfold.importers.frameworks import ultralytics
-from prepfold.importers.registry import FRAMEWORKS, TrainingFile
+from prepfold.inputs.frameworks import ultralytics
+from prepfold.inputs.frameworks.registry import FRAMEWORKS, TrainingFile
 from prepfold.io.reading import read_text
 from prepfold.options.request import AUTO, Request, override, parse_preprocessing
+from prepfold.preprocess.imported import Imported, Misfit, Unfollowed
 from prepfold.preprocess.resolve import image_layouts
 
 Shape = tuple[int | str, ...]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from prepfold.errors import InputError, in_file, unknown_name
+from prepfold.frozen import Frozen
 from prepfold.io.reading import PathLike, read_toml
 from prepfold.options import values
 from prepfold.options.choices import (
@@ -72,7 +73,7 @@ _RUN_CODE = ("pass", "passes", *COMPILER)
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(Frozen):
     """Options, parsed and merged, but not yet held against a model."""
 
     descriptions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -122,8 +123,8 @@ def read_options(
     """`own` parses the keys that this command alone takes, and no recipe."""
     given = {key: value for key, value in options.items() if value is not None}
     path = Path(given.pop("recipe")) if "recipe" in given else None
-    recipe = _read_recipe(path) if path else _Layer()
-    flags = _Layer.of(given, {**GENERAL, **(own or {})})
+    recipe = _read_recipe(path) if path else _Source()
+    flags = _Source.of(given, {**GENERAL, **(own or {})})
     general = {**(defaults or {}), **recipe.general, **flags.general}
     general["input_shape"] = {**recipe.general.get("input_shape", {}), **flags.general.get("input_shape", {})}
     named = [*recipe.tables, *flags.tables, *general.get("input", ())]
@@ -132,7 +133,7 @@ def read_options(
 
 
 @dataclass
-class _Layer:
+class _Source:
     """What one source says: the recipe, or the flags."""
 
     general: dict[str, Any] = field(default_factory=dict)
@@ -140,13 +141,13 @@ class _Layer:
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @staticmethod
-    def of(entries: Mapping[str, Any], general: Mapping[str, values.Parser]) -> "_Layer":
+    def of(entries: Mapping[str, Any], general: Mapping[str, values.Parser]) -> "_Source":
         entries = {_spelt(key): value for key, value in entries.items()}
         tables = entries.pop("inputs", {})
         if not isinstance(tables, Mapping) or not all(isinstance(t, Mapping) for t in tables.values()):
             raise InputError('`inputs` holds one table for each input: write [inputs."NAME"], with the quotes.')
         parsed = _parse(entries, {**PER_INPUT, **general})
-        layer = _Layer({key: parsed.pop(key) for key in general if key in parsed}, parsed)
+        layer = _Source({key: parsed.pop(key) for key in general if key in parsed}, parsed)
         for name, table in tables.items():
             layer.tables[name] = _parse(table, PER_INPUT | {"input_shape": values.lengths})
             if "input_shape" in layer.tables[name]:
@@ -158,7 +159,7 @@ class _Layer:
         return override(self.shared if meant else {}, self.tables.get(name, {}))
 
 
-def _read_recipe(path: Path) -> _Layer:
+def _read_recipe(path: Path) -> _Source:
     entries = read_toml(path)
     with in_file(path):
         if entries.pop("format", RECIPE_FORMAT) != RECIPE_FORMAT:
@@ -175,7 +176,7 @@ def _read_recipe(path: Path) -> _Layer:
                 nested = _spelt(key) == "input" and all(isinstance(each, dict) for each in table.values())
                 entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
                 del entries[key]
-        layer = _Layer.of(entries, GENERAL)
+        layer = _Source.of(entries, GENERAL)
     if layer.general.get("from_file", AUTO) != AUTO:
         layer.general["from_file"] = str(path.parent / layer.general["from_file"])
     if targets := layer.general.get("target"):

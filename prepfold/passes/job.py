@@ -1,14 +1,15 @@
 """What every pass is given: the user's options, held against the model and the target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from prepfold.errors import InputError, unknown_name
-from prepfold.graph import Array, Graph
+from prepfold.frozen import Frozen
+from prepfold.graph import Graph
 from prepfold.inputs.of_model import describe_model, pinned_shapes
 from prepfold.inputs.stage import split_stages
-from prepfold.options.keywords import Progress
+from prepfold.io.picture_sets import Sample
 from prepfold.options.request import Request
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
@@ -20,17 +21,7 @@ from prepfold.verification.probes import Probes
 
 
 @dataclass(frozen=True)
-class Balancing:
-    """Asks for the rewrites that only help int8."""
-
-    passes: frozenset[str]
-    """Of `equalize` and `scale-parts`."""
-    feeds: Callable[[Graph], Sequence[Mapping[str, Array]]]
-    """The calibration pictures, as any version of the model takes them."""
-
-
-@dataclass(frozen=True)
-class Job:
+class Job(Frozen):
     request: Request = field(default_factory=Request)
     target: Target = field(default_factory=Target)
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -41,14 +32,22 @@ class Job:
     """Why the vendor's input stage does not do more."""
     undone: Mapping[str, str] = field(default_factory=dict)
     """Tensors whose rewrite by this pass failed verification, and how."""
-    probes: Probes = field(default_factory=Probes)
-    tail: Graph | None = None
-    """If the model is a body already: its tail, which goes along unchanged."""
+    described: Mapping[str, Description] = field(default_factory=dict)
+    """Those of `record`, and those that the model held already."""
+    images: Sequence[Path] = ()
+    """To verify on, besides the built-in probes."""
+    has_tail: bool = False
+    """The model is a body already, and its tail goes along unchanged."""
     workarounds: tuple[str, ...] = ()
     """That the compiler's log has called for, as `OPTION=VALUE`."""
-    wide: tuple[str, ...] = ()
-    """The nodes to keep in 16 bits, by their results."""
-    balancing: Balancing | None = None
+    balancing: frozenset[str] = frozenset()
+    """The passes to run of those that only help int8."""
+    calibration: Sequence[Sample] = ()
+    """For those to measure ranges on."""
+
+    @property
+    def probes(self) -> Probes:
+        return Probes(self.described, self.images)
 
     @property
     def quantizes(self) -> bool:
@@ -57,7 +56,7 @@ class Job:
         return self.target.precision == "int8" and bool(is_meant or self.request.cut)
 
 
-def make_job(graph: Graph, request: Request, images: Sequence[Path] = (), progress: Progress = iter) -> Job:
+def make_job(graph: Graph, request: Request, images: Sequence[Path] = (), has_tail: bool = False) -> Job:
     for lowering in request.lowering.values():
         if lowering not in LOWERINGS:
             raise unknown_name("lowering", lowering, LOWERINGS)
@@ -79,5 +78,7 @@ def make_job(graph: Graph, request: Request, images: Sequence[Path] = (), progre
         Record(descriptions, hardware, builtin_for(target), target.precision if request.target else None),
         in_graph={name: split.graph if split else descriptions[name] for name, (split, _) in splits.items()},
         notes=tuple(note for _, note in splits.values() if note),
-        probes=Probes({**Record.of(graph.metadata).inputs, **descriptions}, images, progress=progress),
+        described={**Record.of(graph.metadata).inputs, **descriptions},
+        images=images,
+        has_tail=has_tail,
     )

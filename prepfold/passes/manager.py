@@ -57,7 +57,7 @@ Step = Pass | type[Rewrite]
 
 def _cut(graph: Graph, job: Job) -> Outcome:
     later = list(PASSES.items())[list(PASSES).index("cut") + 1 :]
-    return cutting.cut(graph, job, lambda end, job: _run_steps(end, replace(job, balancing=None), later, {}))
+    return cutting.cut(graph, job, lambda end, job: _run_steps(end, replace(job, balancing=frozenset()), later, {}))
 
 
 PASSES: dict[str, Step] = {
@@ -167,14 +167,16 @@ def the_cut(outcomes: Mapping[str, Outcome]) -> cutting.Cut:
     return next(each for each in reversed(list(outcomes.values())) if isinstance(each, cutting.Cut))
 
 
-def run_verified(original: Graph, job: Job, own: Mapping[str, Pass]) -> tuple[dict[str, Outcome], dict[str, Check]]:
+def run_verified(
+    original: Graph, job: Job, own: Mapping[str, Pass], progress: Progress = iter
+) -> tuple[dict[str, Outcome], dict[str, Check]]:
     """Passes are cheap and inference is not: run them all, check them all, and start over without a failed rewrite."""
     undone: defaultdict[str, dict[str, str]] = defaultdict(dict)
     while True:
-        outcomes = run_passes(original, job, own, undone, job.probes.progress)
+        outcomes = run_passes(original, job, own, undone, progress)
         checks = {
             name: replace(check, unverified=tuple(dict.fromkeys(check.unverified + outcomes[name].unverified)))
-            for name, check in _checks(original, outcomes, job.probes)
+            for name, check in _checks(original, outcomes, replace(job.probes, progress=progress))
         }
         failures = ((name, check.problem, check.tensor) for name, check in checks.items() if check.problem)
         # Where the probes ran to the end, every version has been loaded already.

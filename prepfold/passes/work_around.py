@@ -20,16 +20,10 @@ def work_around(graph: Graph, job: Job) -> Outcome:
         return node.name if node.name and uses[node.name] == 1 else f"{node.output}/{node.op}"
 
     wanted = {spelt_out(each.workaround, name(node)): node.label for node in needs for each in needs[node]}
-    wide = [node for node in graph.nodes if node.output in job.wide]
-    widenings = {spelt_out("wide", name(node)): node.label for node in wide}
-    wanted |= widenings
     wanted |= {each: graph.body.name for each in job.workarounds if each not in wanted}
     known = recorded(graph.metadata)
     if not (new := [each for each in wanted if each not in known]):
         return Outcome(graph)
-    named = {*needs, *wide}
-    body = graph.body.substituted(lambda node: [replace(node, name=name(node)) if node in named else node])
-    told = {each: wanted[each] for each in new if each not in widenings}
-    told |= {f"the layers in 16 bits, which are {len(wide)} of its nodes": graph.body.name} if wide else {}
-    changes = tuple(Change(node=label, summary=f"the vendor's settings get {each}") for each, label in told.items())
+    body = graph.body.substituted(lambda node: [replace(node, name=name(node)) if node in needs else node])
+    changes = tuple(Change(node=wanted[each], summary=f"the vendor's settings get {each}") for each in new)
     return Outcome(replace(graph, body=body).with_metadata(METADATA_KEY, json.dumps([*known, *new])), changes)

@@ -3,20 +3,19 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from itertools import product
 from typing import Any
 
 from prepfold.errors import InputError
+from prepfold.frozen import Frozen
 from prepfold.preprocess.description import Description
 
 METADATA_KEY = "prepfold.preprocessing"
 FORMAT = 3
-_SINCE_FORMAT_2 = ("resize", "centering", "filter", "antialias")
-"""That format also allows a fit without a source size."""
+"""Each format adds fields that have defaults, so the earlier ones read as they are."""
 
 
 @dataclass(frozen=True)
-class Record:
+class Record(Frozen):
     inputs: Mapping[str, Description] = field(default_factory=dict)
     """From the frame to what the original model expects."""
     hardware: Mapping[str, Description] = field(default_factory=dict)
@@ -26,18 +25,7 @@ class Record:
     precision: str | None = None
 
     def to_text(self) -> str:
-        """In the oldest format that can hold it, which more releases read."""
-        stored, every = asdict(self), [*self.inputs.values(), *self.hardware.values()]
-        if any(d.rounding for d in every):
-            return json.dumps({"format": 3, **stored})
-        for fields in (*stored["inputs"].values(), *stored["hardware"].values()):
-            del fields["rounding"]
-        is_new = (getattr(d, key) != getattr(Description, key) for d in every for key in _SINCE_FORMAT_2)
-        if any(is_new) or any(d.is_fitted_by_application for d in every):
-            return json.dumps({"format": 2, **stored})
-        for fields, key in product((*stored["inputs"].values(), *stored["hardware"].values()), _SINCE_FORMAT_2):
-            del fields[key]
-        return json.dumps({"format": 1, **stored})
+        return json.dumps({"format": FORMAT, **asdict(self)})
 
     @staticmethod
     def of(metadata: Mapping[str, str]) -> "Record":

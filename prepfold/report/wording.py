@@ -12,7 +12,7 @@ from prepfold.results import (
     Build,
     Change,
     Check,
-    Compilation,
+    CompilerReport,
     Conversion,
     Cost,
     Finding,
@@ -208,7 +208,7 @@ def partitioning(each: Partitioning) -> str:
     )
 
 
-def compilation(each: Compilation) -> str:
+def compilation(each: CompilerReport) -> str:
     if not each.built:
         return f"{each.tool} {each.version} fails: {each.error}"
     if not each.layers:
@@ -217,7 +217,7 @@ def compilation(each: Compilation) -> str:
     return f"{each.tool} {each.version} puts {on_npu} of {counted(len(each.layers), 'layer')} on the NPU"
 
 
-def layers_off_the_npu(each: Compilation) -> list[tuple[str, ...]]:
+def layers_off_the_npu(each: CompilerReport) -> list[tuple[str, ...]]:
     """A table of the layers that the compiler or the rules put elsewhere; empty if there are none."""
     groups = defaultdict(list)
     for layer in each.layers:

@@ -28,7 +28,7 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layer:
+class CompiledLayer:
     """A layer as the vendor's compiler lists it, with the compiler's own estimates."""
 
     name: str
@@ -42,14 +42,14 @@ class Layer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compilation:
+class CompilerReport:
     """What the vendor's real compiler made of a model."""
 
     tool: str
     version: str | None
     built: bool
     error: str | None
-    layers: tuple[Layer, ...]
+    layers: tuple[CompiledLayer, ...]
     """Empty if its log cannot be read."""
     input_bytes: dict[str, int]
     """The native size of each input."""
@@ -83,7 +83,7 @@ class Assessment:
     passed: bool
     before: Partitioning
     after: Partitioning
-    compiler: Compilation | None
+    compiler: CompilerReport | None
     cut_would_help: bool = False
 
 

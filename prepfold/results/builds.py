@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from prepfold.results.accuracy import Accuracy
-from prepfold.results.audits import Layer
+from prepfold.results.audits import CompiledLayer
 from prepfold.results.conversions import Conversion
 
 
@@ -55,7 +55,7 @@ class Build(Conversion):
     problem: str | None
     """Why it did not pass."""
     artifact: str | None
-    cpu_layers: tuple[Layer, ...] | None
+    cpu_layers: tuple[CompiledLayer, ...] | None
     """None if nothing was compiled, or the compiler's log does not show them."""
     attempts: tuple[Attempt, ...]
     accuracy: Accuracy | None

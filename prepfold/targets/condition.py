@@ -67,6 +67,9 @@ class Condition:
                 raise unknown_name("trait", part.id, TRAITS)
         return Condition(" ".join(text.split()), _compiled(tree))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Condition.parse, (self.text,)
+
     def value(self, lookup: Callable[[str], Any]) -> Any:
         try:
             return self.formula(lookup)

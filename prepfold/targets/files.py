@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from prepfold.errors import InputError, in_file, unknown_name
+from prepfold.frozen import Frozen
 from prepfold.io.reading import read_toml
 from prepfold.options import values
 from prepfold.targets.verdicts import EVIDENCE, STATUSES
@@ -42,7 +43,7 @@ _SCHEMA: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Chip:
+class Chip(Frozen):
     """What a target is, apart from its rules."""
 
     name: str = "any"

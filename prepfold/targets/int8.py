@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from prepfold.frozen import Frozen
 from prepfold.targets.verdicts import Source
 
 
 @dataclass(frozen=True)
-class Scheme:
+class Scheme(Frozen):
     """A tensor has one scale, from its lowest and highest value on the calibration pictures."""
 
     symmetric: bool = True

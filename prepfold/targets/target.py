@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from prepfold.errors import Refusal
+from prepfold.frozen import Frozen
 from prepfold.graph import Builder, Graph, Node
 from prepfold.results import Cost
 from prepfold.targets.condition import Condition, filled_in
@@ -51,7 +52,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class CostModel:
+class CostModel(Frozen):
     multiply_adds_per_byte: float = 64.0
     factors: Mapping[str, float] = field(default_factory=dict)
     """Ops that cost more than their traffic suggests."""
@@ -78,6 +79,10 @@ class Target(Chip):
 
     def __hash__(self) -> int:
         return hash((self.name, self.precision))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the caches."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
     def _rules_by_op(self) -> Mapping[str, list[Rule]]:

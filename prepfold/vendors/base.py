@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.importers.base import tidy
-from prepfold.importers.tensor_attributes import Attributes
 from prepfold.preprocess.affine import Affine, normalization
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.imported import tidy
 from prepfold.preprocess.reference import Array
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Verdict
+from prepfold.vendors.tensor_attributes import Attributes
 
 if TYPE_CHECKING:
-    from prepfold.vendors.toolchain import Tool
+    from prepfold.vendors.toolchain import Backend
 
 UNNAMED_MODEL = PurePath("model.onnx")
 Interval = tuple[float, float]
@@ -39,7 +39,7 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Order:
+class ModelSpec:
     """Everything that goes into a vendor's settings."""
 
     ports: Sequence[Port]
@@ -124,7 +124,7 @@ class PythonRuntime:
 
     template: Path
     """Of a class `Chip(simulator)`, with `run(inputs)` and `close()`."""
-    values: Callable[[Order], Mapping[str, str]]
+    values: Callable[[ModelSpec], Mapping[str, str]]
 
 
 Tensors = Mapping[str, Array]
@@ -136,7 +136,7 @@ class Vendor:
 
     # Settings
     suffix: str
-    write: Callable[[Order], Settings]
+    write: Callable[[ModelSpec], Settings]
     """Refuses what the vendor cannot express."""
     simulate_stage: Callable[[Array, Description, Chip], Array] | None = None
     """From a frame to the graph's input, by the values that `write` gives, with the hardware's own rounding."""
@@ -165,11 +165,11 @@ class Vendor:
     """The inputs into which its input stage splits a frame; none if it takes the frame whole."""
 
     python_runtime: PythonRuntime | None = None
-    tool: Callable[[Chip], "Tool | None"] = lambda chip: None
+    tool: Callable[[Chip], "Backend | None"] = lambda chip: None
     """Its compiler, where prepfold can run it."""
 
 
-def _refuse(order: Order) -> Settings:
+def _refuse(order: ModelSpec) -> Settings:
     raise Refusal("the target has no vendor")
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.importers.base import tidy
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.imported import tidy
 from prepfold.preprocess.reference import Array, in_layout
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import (
-    Order,
+    ModelSpec,
     Vendor,
     for_each_input,
     in_comment,
@@ -150,7 +150,7 @@ def torchvision(d: Description) -> Snippet:
     return {"mean": mean, "std": std, "flip_channels": swaps(d)}, [*lines, *(f"    {step}," for step in steps), "])"]
 
 
-def _write(order: Order, snippet: Callable[[Description], Snippet], comment: str) -> Settings:
+def _write(order: ModelSpec, snippet: Callable[[Description], Snippet], comment: str) -> Settings:
     snippets = [(port, *snippet(d)) for _, port, d in order.stages]
     text = "\n".join("\n".join([f"{comment} Input {in_comment(port.name)}", *lines, ""]) for port, _, lines in snippets)
     command = ("python3", "onnx2tnn.py", str(order.model), "-version=v1.0") if snippet is tnn else ()

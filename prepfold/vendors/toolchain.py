@@ -19,8 +19,8 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph
-from prepfold.results import Compilation
-from prepfold.vendors.base import Order, Tensors
+from prepfold.results import CompilerReport
+from prepfold.vendors.base import ModelSpec, Tensors
 
 _START_UP, _LEAST_START_UP = 120.0, 5.0
 """For importing the vendor's package: without a limit of the user's, and however short that is."""
@@ -37,7 +37,7 @@ class Project:
     """A folder with all that the vendor's tool reads: the model, the settings and the calibration set."""
 
     graph: Graph
-    order: Order
+    order: ModelSpec
     tensors: Sequence[Tensors] = ()
     """What to simulate, as the calibration set holds it."""
     frames: Sequence[Tensors] = ()
@@ -56,8 +56,8 @@ class Project:
 
 
 @dataclass(frozen=True)
-class Compiled:
-    compilation: Compilation
+class ToolchainRun:
+    compilation: CompilerReport
     log: str
     artifact: Path | None = None
     outputs: Sequence[Tensors] = ()
@@ -66,7 +66,7 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class Tool:
+class Backend:
     """What prepfold knows of one vendor's compiler."""
 
     name: str
@@ -84,7 +84,7 @@ class Tool:
     """A file for `worker.py`."""
     prepare: Callable[[Project], Mapping[str, Any]]
     """Writes what else the adapter needs into the folder, and gives its job."""
-    read: Callable[[Project, str], Compilation]
+    read: Callable[[Project, str], CompilerReport]
     """From the log."""
     artifact: Callable[[Project], Path]
     is_whole: Callable[[bytes], bool]
@@ -100,7 +100,7 @@ class Tool:
 class Toolchain:
     """Starts at once, so that the vendor's slow imports overlap with whatever comes first. Use it in `with`."""
 
-    def __init__(self, tool: Tool, python: str, seconds: float | None = None) -> None:
+    def __init__(self, tool: Backend, python: str, seconds: float | None = None) -> None:
         self.tool, self.python, self.seconds = tool, python, seconds or tool.seconds
         self._start_up = max(seconds, _LEAST_START_UP) if seconds else _START_UP
         self._cleanup, self._running = ExitStack(), ExitStack()
@@ -120,7 +120,7 @@ class Toolchain:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
-    def run(self, project: Project) -> tuple[Compiled, str | None]:
+    def run(self, project: Project) -> tuple[ToolchainRun, str | None]:
         """Compile, and simulate any samples. Also says how the tool was stopped or died, if it did."""
         log = project.folder / "prepfold.log"
         job = {**self.tool.prepare(project), "folder": str(project.folder), "log": str(log)}
@@ -136,7 +136,7 @@ class Toolchain:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return compiled, _ending(status, text, seconds)
 
-    def _result(self, project: Project, log: str, has_finished: bool) -> Compiled:
+    def _result(self, project: Project, log: str, has_finished: bool) -> ToolchainRun:
         compilation, artifact = self.tool.read(project, log), self.tool.artifact(project)
         if artifact.exists() and not self.tool.is_whole(artifact.read_bytes()):
             said = "" if has_finished else f" ({self.tool.complaint(log)})"
@@ -147,10 +147,12 @@ class Toolchain:
         if has_finished and artifact.exists():
             results = (np.load(file).values() for _, file in project.sample_files)
             outputs = [dict(zip(project.graph.outputs, each, strict=True)) for each in results]
-            return Compiled(compilation, log, artifact, outputs)
+            return ToolchainRun(compilation, log, artifact, outputs)
         is_simulators_fault = SIMULATING in log
         error = f"the simulator fails: {self.tool.complaint(log)}" if is_simulators_fault else self.tool.complaint(log)
-        return Compiled(replace(compilation, built=False, error=error), log, is_simulators_fault=is_simulators_fault)
+        return ToolchainRun(
+            replace(compilation, built=False, error=error), log, is_simulators_fault=is_simulators_fault
+        )
 
     def _start(self) -> None:
         (self._jobs, their_jobs), (lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()

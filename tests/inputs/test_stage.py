@@ -16,7 +16,7 @@ from support import (
 
 import prepfold
 from models.net import Net
-from prepfold.importers import aipp_grammar as grammar
+from prepfold.vendors.aipp import grammar
 
 
 @pytest.mark.parametrize("target", ["rk3588", "horizon-x5", "horizon-s100", "ascend310", "ss928-svp", "tnn"])

@@ -13,13 +13,13 @@ import prepfold
 from benchmarks.horizon_cases import Case
 from benchmarks.horizon_rules import measure
 from models.net import Net
-from prepfold.compiling.interpreter import toolchain_for
-from prepfold.compiling.projects import simulate
+from prepfold.conversion.compiling import simulate
 from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
 from prepfold.quantization.replica import Replica
 from prepfold.targets.catalog import load_target
 from prepfold.targets.workarounds import METADATA_KEY
+from prepfold.vendors.launching import toolchain_for
 
 NV12 = {"source_format": "nv12", "yuv": "bt601-video"}
 NOTHING = np.zeros(0, np.float32)

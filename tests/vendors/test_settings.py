@@ -8,7 +8,7 @@ from support import IMAGENET
 
 import prepfold
 from models.networks import classifier
-from prepfold.importers import aipp_grammar as grammar
+from prepfold.vendors.aipp import grammar
 
 
 def test_aipp_spells_everything_out():

@@ -12,6 +12,7 @@ import numpy as np
 from prepfold.graph import Graph
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
+from prepfold.inputs.feeds import Feeds, calibration_set
 from prepfold.passes.balancing.choosing import Choice, choose
 from prepfold.passes.balancing.groups import Groups, Reader
 from prepfold.passes.balancing.ranges import measure
@@ -40,7 +41,7 @@ def scale_parts(graph: Graph, job: Job) -> Outcome:
 
 def _parts(graph: Graph, job: Job) -> Groups:
     """A layer's result is one part, unless it ends in an output: a tail takes any scale at no cost."""
-    groups = trace(graph, job.request.keep, free_outputs=bool(job.request.cut) and not job.tail)
+    groups = trace(graph, job.request.keep, free_outputs=bool(job.request.cut) and not job.has_tail)
     regions = groups.regions(groups.resolved())
     ending = {name for region in regions if not set(region).isdisjoint(graph.outputs) for name in region}
     for name in groups.sources:
@@ -57,7 +58,7 @@ def _balance(graph: Graph, job: Job, name: str, find: Callable[[], Groups], boun
     def refused(reason: str) -> Outcome:
         return Outcome(graph, skipped=(Skipped(node=graph.body.name, reason=reason),))
 
-    if job.balancing is None or name not in job.balancing.passes:
+    if name not in job.balancing:
         return Outcome(graph)
     if is_quantized(graph):
         return refused("the model is quantized already")
@@ -70,8 +71,9 @@ def _balance(graph: Graph, job: Job, name: str, find: Callable[[], Groups], boun
     regions = {key: each for key, each in regions.items() if key not in job.undone}
     if not regions:
         return Outcome(graph, skipped=skipped)
-    if not (pictures := job.balancing.feeds(graph)):
+    if not job.calibration:
         return refused("there are no pictures to measure ranges on")
+    pictures = list(Feeds(calibration_set(graph, job.target, job.calibration), job.probes, graph))
     rounded = {n: group[groups.ids[n]] for region in regions.values() for n in region if not _is_fused(graph, n)}
     try:
         ranges = measure(graph, rounded, pictures)

@@ -61,9 +61,9 @@ def cut(graph: Graph, job: Job, legalize: Legalize) -> Cut:
     asked, end = job.request.cut, End(graph)
     shared = shared_scales(graph, lambda: job.probes.typical(graph)) if job.quantizes else {}
     ruin = ruin_verdicts(shared, end)
-    if job.tail and asked not in ((), AUTO):
+    if job.has_tail and asked not in ((), AUTO):
         raise InputError("The model was cut already. Cut the original instead.")
-    if job.tail:
+    if job.has_tail:
         return Cut(graph, ruin=ruin)
     if asked not in ((), AUTO):
         return _applied(graph, named_cut(graph, asked), ruin)

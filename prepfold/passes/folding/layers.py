@@ -26,7 +26,7 @@ class Folded:
     exact: bool = True
 
 
-Layer = Callable[[StemBuilder, Node, Job], Folded]
+FoldRule = Callable[[StemBuilder, Node, Job], Folded]
 
 BORDERS = {
     "add": "one Add in front centres the pixels, so that zero padding stays right",

@@ -13,7 +13,7 @@ from prepfold.graph.build import absorb, inheriting, renamed
 from prepfold.passes.base import Outcome
 from prepfold.passes.folding import quantized
 from prepfold.passes.folding.frames import frame_types, pending_input
-from prepfold.passes.folding.layers import BORDERS, Folded, Layer, fold_into_conv, fold_into_gemm
+from prepfold.passes.folding.layers import BORDERS, Folded, FoldRule, fold_into_conv, fold_into_gemm
 from prepfold.passes.folding.pending import Pending, StemBuilder
 from prepfold.passes.folding.steps import STEPS
 from prepfold.passes.job import Job
@@ -21,7 +21,7 @@ from prepfold.preprocess.affine import color_map
 from prepfold.preprocess.description import Description
 from prepfold.results import Change, Placement
 
-LAYERS: dict[str, Layer] = {
+LAYERS: dict[str, FoldRule] = {
     "Conv": fold_into_conv,
     "com.microsoft.FusedConv": fold_into_conv,
     "Gemm": fold_into_gemm,

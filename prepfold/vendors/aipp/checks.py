@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
-from prepfold.importers.aipp import output_size
-from prepfold.importers.aipp_grammar import DEFAULTS, ENUMS, MATRIX, SIDES, Block, fractions, parse
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
+from prepfold.vendors.aipp.grammar import DEFAULTS, ENUMS, MATRIX, SIDES, Block, fractions, parse
+from prepfold.vendors.aipp.reader import output_size
 from prepfold.vendors.base import Checking, Port
 
 _GUIDE = Source(

@@ -5,16 +5,16 @@ from pathlib import PurePath
 
 import numpy as np
 
-from prepfold.importers.aipp import FORMATS, SOURCE_COMMENT
-from prepfold.importers.aipp_grammar import DEFAULTS, MATRIX, SIDES, TO_GRAY, TO_RGB, Block, render, rows_reversed
-from prepfold.importers.base import tidy
 from prepfold.preprocess.description import Description
+from prepfold.preprocess.imported import tidy
 from prepfold.preprocess.reference import Array, in_layout, yuv_planes
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.aipp.checks import block_faults
+from prepfold.vendors.aipp.grammar import DEFAULTS, MATRIX, SIDES, TO_GRAY, TO_RGB, Block, render, rows_reversed
+from prepfold.vendors.aipp.reader import FORMATS, SOURCE_COMMENT
 from prepfold.vendors.base import (
-    Order,
+    ModelSpec,
     for_each_input,
     per_channel,
     require,
@@ -26,7 +26,7 @@ from prepfold.vendors.base import (
 _DEFAULT_CHIP = Chip(chip="Ascend310P3", vendor="aipp")
 
 
-def write(order: Order) -> Settings:
+def write(order: ModelSpec) -> Settings:
     chip, blocks, parts = order.chip or _DEFAULT_CHIP, [], []
     for number, port, d in order.stages:
         block = {"aipp_mode": "static", "related_input_rank": number, **static_block(d, chip)}
@@ -51,7 +51,7 @@ def write(order: Order) -> Settings:
     )
 
 
-def atc_command(order: Order, chip: Chip, dialect: str) -> tuple[str, ...]:
+def atc_command(order: ModelSpec, chip: Chip, dialect: str) -> tuple[str, ...]:
     output = order.model.parent / PurePath(order.artifact).stem if order.artifact else order.model.stem
     words = [
         "atc",

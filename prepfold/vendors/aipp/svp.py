@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from prepfold.importers.aipp_grammar import Block, parse, render
 from prepfold.preprocess.description import Description
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
+from prepfold.vendors.aipp.grammar import Block, parse, render
 from prepfold.vendors.aipp.settings import atc_command
-from prepfold.vendors.base import Checking, Order, for_each_input, per_channel, require, require_float_nchw
+from prepfold.vendors.base import Checking, ModelSpec, for_each_input, per_channel, require, require_float_nchw
 
 _GUIDE = Source(
     "documented", "HiSilicon's ATC guide for SVP_NNN (a community copy)", "https://github.com/GitBubble/hi3403-docs"
@@ -28,7 +28,7 @@ _ENUMS = {
 }
 
 
-def write(order: Order) -> Settings:
+def write(order: ModelSpec) -> Settings:
     blocks = [{"related_input_rank": number, **_block(d)} for number, _, d in order.stages]
     lines = [line for block in blocks for line in render(block).splitlines()[1:-1]]
     command = atc_command(order, order.chip or Chip(chip="SS928V100"), "svp")

@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from prepfold.importers.horizon import is_nash
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import Vendor
 from prepfold.vendors.horizon import buffers, checks, settings
+from prepfold.vendors.horizon.reader import is_nash
 
 if TYPE_CHECKING:
-    from prepfold.vendors.toolchain import Tool
+    from prepfold.vendors.toolchain import Backend
 
 
-def _tool(chip: Chip) -> "Tool | None":
+def _tool(chip: Chip) -> "Backend | None":
     from prepfold.vendors.horizon.toolchain import TOOL  # It loads onnx, which settings do without.
 
     return None if is_nash(chip.chip) else TOOL

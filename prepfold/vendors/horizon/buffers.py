@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from math import ceil
 
 from prepfold.errors import InputError
-from prepfold.importers.horizon import is_nash
 from prepfold.preprocess.description import Description
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import CalibrationFormat, Plane
+from prepfold.vendors.horizon.reader import is_nash
 
 
 def usual_source(chip: Chip | None) -> Mapping[str, str]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from prepfold.importers.horizon import Entry, in_force, is_nash, parsed
 from prepfold.options import values
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.verdicts import Source, Verdict
 from prepfold.vendors.base import Checking, Port
+from prepfold.vendors.horizon.reader import Entry, in_force, is_nash, parsed
 
 _GUIDE = Source(
     "documented",

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from prepfold.importers.horizon import is_nash
-from prepfold.vendors.base import Order, require
+from prepfold.vendors.base import ModelSpec, require
+from prepfold.vendors.horizon.reader import is_nash
 
 _METHOD = re.compile(r"default|mix|kl|max|p(?P<percentile>[5-9]\d(\.\d+)?)", re.ASCII)
 _OPTIMIZATIONS = {"asymmetric": "asymmetric", "bias-correction": "bias_correction"}
@@ -12,7 +12,7 @@ _EXTRAS = ("per-channel", *_OPTIMIZATIONS)
 _INT16 = {"InputType": "int16", "OutputType": "int16"}
 
 
-def calibrator(order: Order, march: str) -> dict[str, Any]:
+def calibrator(order: ModelSpec, march: str) -> dict[str, Any]:
     """From the option of that name, as in `kl` or `p99.995+per-channel+asymmetric`. The last one given holds."""
     usual = "default" if order.values_matter and not is_nash(march) else "max"
     spelt = (usual, *order.options.get("calibrator", ()))[-1]
@@ -31,7 +31,7 @@ def calibrator(order: Order, march: str) -> dict[str, Any]:
     return fields | ({"optimization": optimizations} if optimizations else {})
 
 
-def node_info(order: Order, march: str) -> dict[str, Any]:
+def node_info(order: ModelSpec, march: str) -> dict[str, Any]:
     """Int16 is for a node's feature maps: its weights stay int8. The tool skips what it cannot widen."""
     nodes = {name: dict(_INT16) for name in order.options.get("wide", ())}
     # In int8, a Softmax over some hundred values is mostly noise.

@@ -4,13 +4,13 @@ from pathlib import PurePath
 
 import yaml
 
-from prepfold.importers.horizon import Entry, is_nash, march_of
 from prepfold.preprocess.description import Description
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import Order, Port, per_channel, require
+from prepfold.vendors.base import ModelSpec, Port, per_channel, require
 from prepfold.vendors.horizon.checks import PAIRS
 from prepfold.vendors.horizon.precision import calibrator, node_info
+from prepfold.vendors.horizon.reader import Entry, is_nash, march_of
 
 WORKING_DIR = "model_output"
 _RANGES = {"bt601-full": "regular", "bt601-video": "bt601_video"}
@@ -22,7 +22,7 @@ _NORM_TYPES = {
 }
 
 
-def write(order: Order) -> Settings:
+def write(order: ModelSpec) -> Settings:
     march = order.chip.chip if order.chip else "bayes-e"
     entries = [_entry(port, march) for port in order.ports]
     keys = dict.fromkeys(key for entry in entries for key in entry)
@@ -61,7 +61,7 @@ def write(order: Order) -> Settings:
     )
 
 
-def output_prefix(order: Order) -> str:
+def output_prefix(order: ModelSpec) -> str:
     return PurePath(order.artifact).stem if order.artifact else order.model.stem
 
 

@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 from prepfold.graph import Array, Graph
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import in_layout, yuv_planes
-from prepfold.results import Compilation, Layer
+from prepfold.results import CompiledLayer, CompilerReport
 from prepfold.vendors.horizon.settings import WORKING_DIR, output_prefix
-from prepfold.vendors.toolchain import Project, Tool
+from prepfold.vendors.toolchain import Backend, Project
 
 _LAYER = re.compile(r"^(?P<name>\S.*?) +(?P<device>BPU|CPU) +(?:id\((?P<part>\d+)\)|--) +(?P<op>\w+)", re.MULTILINE)
 _ESTIMATE = re.compile(r"latency = ([\d.]+) us, DDR = (\d+) bytes")
@@ -47,13 +47,13 @@ def _made(project: Project, ending: str) -> Path:
     return project.folder / WORKING_DIR / f"{output_prefix(project.order)}{ending}"
 
 
-def _read(project: Project, log: str) -> Compilation:
+def _read(project: Project, log: str) -> CompilerReport:
     # One for each run of layers on the BPU. The CPU's time is in none of them.
     parts = [(float(latency), int(traffic) / 1024) for latency, traffic in _ESTIMATE.findall(log)]
     # There is no figure for a layer, so the first of a run carries that of the whole run.
     unclaimed = {str(number): round(traffic) for number, (_, traffic) in enumerate(parts)}
     layers = tuple(
-        Layer(
+        CompiledLayer(
             name=_in_full(row["name"], project.graph),
             op_type=row["op"],
             device="npu" if row["device"] == "BPU" else "cpu",
@@ -64,7 +64,7 @@ def _read(project: Project, log: str) -> Compilation:
     )
     totals = (round(sum(column), 1) for column in zip(*parts, strict=True))
     version = re.search(r"hb_mapper version (\S+)", log)
-    return Compilation(
+    return CompilerReport(
         tool=TOOL.name,
         version=version[1] if version else None,
         built=True,
@@ -103,7 +103,7 @@ def _error(log: str) -> str:
     )
 
 
-TOOL = Tool(
+TOOL = Backend(
     name="hb_mapper",
     package="horizon_tc_ui",
     variable="PREPFOLD_HORIZON_PYTHON",

@@ -8,10 +8,10 @@ from prepfold.vendors.base import CalibrationFormat, PythonRuntime, Vendor
 from prepfold.vendors.rknn import pass_through, settings
 
 if TYPE_CHECKING:
-    from prepfold.vendors.toolchain import Tool
+    from prepfold.vendors.toolchain import Backend
 
 
-def _tool(chip: Chip) -> "Tool":
+def _tool(chip: Chip) -> "Backend":
     from prepfold.vendors.rknn.toolchain import TOOL  # It loads onnx, which settings do without.
 
     return TOOL

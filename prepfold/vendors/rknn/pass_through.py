@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from prepfold.errors import InputError
-from prepfold.importers.tensor_attributes import Attributes
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import Array
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import Interval, NativeBuffer
 from prepfold.vendors.buffers import Layout
+from prepfold.vendors.tensor_attributes import Attributes
 
 
 def native_buffer(tensor: Array, chip: Chip | None, given: Attributes, span: Callable[[], Interval]) -> NativeBuffer:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.importers.rknn import TOOLKIT1, arguments, read
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import Array, in_layout
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
-from prepfold.vendors.base import Checking, Order, Port, per_channel, require, require_float_nchw
+from prepfold.vendors.base import Checking, ModelSpec, Port, per_channel, require, require_float_nchw
+from prepfold.vendors.rknn.script_reader import TOOLKIT1, arguments, read
 
 _API = Source(
     "documented",
@@ -74,7 +74,7 @@ with tempfile.TemporaryDirectory() as scratch:
 """
 
 
-def write(order: Order) -> Settings:
+def write(order: ModelSpec) -> Settings:
     chip = order.chip or Chip(chip=_DEFAULT_CHIP)
     fields: dict[str, Any] = {}
     if order.stages:
@@ -112,7 +112,7 @@ def write(order: Order) -> Settings:
     )
 
 
-def artifact_name(order: Order) -> str:
+def artifact_name(order: ModelSpec) -> str:
     return order.artifact or f"{order.model.stem}.rknn"
 
 

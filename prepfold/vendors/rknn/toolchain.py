@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.results import Compilation, Layer
+from prepfold.results import CompiledLayer, CompilerReport
 from prepfold.vendors.rknn.settings import artifact_name
-from prepfold.vendors.toolchain import Project, Tool
+from prepfold.vendors.toolchain import Backend, Project
 
 _LAYER = re.compile(
     r"\] (?P<number>\d+) +(?P<op>\w+) +\w+ +(?P<device>NPU|CPU|GPU) .*? "
@@ -29,11 +29,11 @@ def _prepare(project: Project) -> dict[str, Any]:
     return {"script": str(project.order.file), "samples": project.sample_files}
 
 
-def _read(project: Project, log: str) -> Compilation:
+def _read(project: Project, log: str) -> CompilerReport:
     layers = _layers(log)
     version = re.search(r"rknn-toolkit2 version: (\S+)", log)
     sizes = {row["name"]: int(row["size"], 16) for row in _TENSOR.finditer(log)}
-    return Compilation(
+    return CompilerReport(
         tool=TOOL.name,
         version=version[1] if version else None,
         built=True,
@@ -44,7 +44,7 @@ def _read(project: Project, log: str) -> Compilation:
     )
 
 
-def _layers(log: str) -> tuple[Layer, ...]:
+def _layers(log: str) -> tuple[CompiledLayer, ...]:
     """None at all unless the whole table was understood: the row that was not may be the one on the CPU."""
     rows = list(_LAYER.finditer(log))
     numbers, ops = [int(row["number"]) for row in rows], [row["op"] for row in rows]
@@ -52,7 +52,7 @@ def _layers(log: str) -> tuple[Layer, ...]:
     if has_gap or ("InputOperator" in ops and "OutputOperator" not in ops):
         return ()
     return tuple(
-        Layer(
+        CompiledLayer(
             name=row["name"].strip(),
             op_type=row["op"],
             device=row["device"].lower(),
@@ -79,7 +79,7 @@ def _error(log: str) -> str:
     return f"{said[-1][:300].rstrip('.!')}{f', in {frames[-1]}' if frames else ''}"
 
 
-TOOL = Tool(
+TOOL = Backend(
     name="rknn-toolkit2",
     package="rknn",
     variable="PREPFOLD_RKNN_PYTHON",

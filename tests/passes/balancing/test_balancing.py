@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import prepfold
 from models.net import Net
-from prepfold.assessment.conversion import Converted
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.halves import METADATA_KEY
 from prepfold.graph.proto import to_proto
 from prepfold.graph.storage import load_graph
@@ -25,7 +25,7 @@ def balanced(model, *passes, pictures=None, tail=None, **request):
     shape, graph = shape_of(model.graph.input[0]), load_graph(model)
     pictures = [noise(*shape, seed=seed) for seed in range(6)] if pictures is None else pictures
     asked = Balancing(frozenset(passes), lambda version: [{version.inputs[0]: each} for each in pictures])
-    converted = Converted.of(graph, replace(make_job(graph, Request(**request)), balancing=asked, tail=tail), {})
+    converted = LoweredModel.of(graph, replace(make_job(graph, Request(**request)), balancing=asked, tail=tail), {})
     result = converted.report(None, None, None, ())
     onnx.checker.check_model(result.model, full_check=True)
     if tail is None:

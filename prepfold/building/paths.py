@@ -1,0 +1,62 @@
+"""The names of the files that a build leaves."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import quote
+
+from prepfold.conversion.lowered import LoweredModel
+from prepfold.graph import Graph
+from prepfold.graph.storage import tail_path
+from prepfold.io.outputs import Outputs
+from prepfold.targets.files import Chip
+from prepfold.vendors.base import ModelSpec
+from prepfold.vendors.registry import vendor_of
+
+
+@dataclass(frozen=True)
+class BuildPaths:
+    artifact: Path
+
+    def beside(self, suffix: str) -> Path:
+        return self.artifact.with_name(self.artifact.stem + suffix)
+
+    @property
+    def body(self) -> Path:
+        return self.beside(".npu.onnx")
+
+    @property
+    def calibration(self) -> Path:
+        # Vendors' lists are parted by spaces or semicolons. Escaping keeps different names apart.
+        stem = re.sub(r"[\s;%]", lambda match: quote(match[0]), self.artifact.stem)
+        return self.artifact.with_name(f"{stem}.calibration")
+
+    @property
+    def failure_files(self) -> list[Path]:
+        return [self.beside(".failed.log"), self.beside(".failed.onnx")]
+
+    def claim(self, outputs: Outputs, original: Graph, chip: Chip, is_calibrated: bool) -> None:
+        """All that a build may write, so that nothing is refused after the compiler's minutes."""
+        vendor = vendor_of(chip)
+        outputs.claim([self.body, tail_path(self.body)])
+        if chip.vendor:
+            outputs.claim([self.beside(vendor.suffix)])
+        if vendor.tool(chip):
+            outputs.claim([self.artifact, self.beside(".log"), *self.failure_files])
+        if is_calibrated and (vendor.calibration(chip).listed or len(original.inputs) == 1):
+            outputs.claim_folder(self.calibration)
+        elif is_calibrated:
+            for number in range(len(original.inputs)):
+                outputs.claim_folder(self.calibration.with_name(f"{self.calibration.name}_{number}"))
+
+    def moved_to(self, folder: Path) -> "BuildPaths":
+        return BuildPaths(folder / self.artifact.name)
+
+    def order(self, converted: LoweredModel, level: str | None) -> ModelSpec:
+        return replace(
+            converted.order(self.body),
+            file=self.beside(vendor_of(converted.job.target).suffix),
+            calibration=self.calibration.name,
+            artifact=self.artifact.name,
+            optimize=level,
+        )

@@ -1,1 +1,0 @@
-"""Putting a model before a vendor's real compiler."""

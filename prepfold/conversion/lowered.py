@@ -1,0 +1,144 @@
+"""A model that has been through the passes, and what is said and written about it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from prepfold.conversion.overhead import overhead_warnings
+from prepfold.conversion.summary import assess
+from prepfold.errors import InputError, Refusal
+from prepfold.graph import Graph
+from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
+from prepfold.graph.halves import joined
+from prepfold.graph.proto import to_proto
+from prepfold.graph.shapes import shape_text
+from prepfold.graph.storage import model_files, tail_path
+from prepfold.inputs.feeds import Feeds, calibration_set
+from prepfold.inputs.file_reading import doubts_about_file
+from prepfold.inputs.stage import measure_rounding, spec_for
+from prepfold.io.picture_sets import Sample
+from prepfold.io.writing import Content
+from prepfold.options.keywords import Progress
+from prepfold.passes.base import Outcome, Pass
+from prepfold.passes.cutting import Cut
+from prepfold.passes.job import Job
+from prepfold.passes.manager import LAST_PREPARATION, final, run_verified, the_cut
+from prepfold.preprocess.description import Description
+from prepfold.quantization.plan import Plan
+from prepfold.results import BoxMapping, Check, CompilerReport, Conversion, PassReport, Rounding, Settings
+from prepfold.targets.findings import Judged
+from prepfold.vendors.base import UNNAMED_MODEL, ModelSpec
+from prepfold.vendors.registry import vendor_of
+
+
+@dataclass(frozen=True)
+class LoweredModel:
+    original: Graph
+    job: Job
+    outcomes: Mapping[str, Outcome]
+    checks: Mapping[str, Check]
+    rounding: Rounding | None
+    given_tail: Graph | None = None
+    """If the original was a body already."""
+    plan: Plan | None = None
+    """How to quantize it, if not as the model says. That changes no value, so the checks still hold."""
+
+    @staticmethod
+    def of(
+        original: Graph, job: Job, own: Mapping[str, Pass], given_tail: Graph | None = None, progress: Progress = iter
+    ) -> "LoweredModel":
+        outcomes, checks = run_verified(original, job, own, progress)
+        graph, tail = final(outcomes), the_cut(outcomes).tail
+        whole = joined(graph, tail) if tail else graph
+        rounding = measure_rounding(original, whole, job.probes, job.target) if job.record.hardware else None
+        return LoweredModel(original, job, outcomes, checks, rounding, given_tail)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.plan.stored_in(final(self.outcomes)) if self.plan else final(self.outcomes)
+
+    @property
+    def prepared(self) -> Graph:
+        """The whole model, with its own inputs."""
+        return self.outcomes[LAST_PREPARATION].graph
+
+    @property
+    def cut(self) -> Cut:
+        return the_cut(self.outcomes)
+
+    @property
+    def tail(self) -> Graph | None:
+        return self.cut.tail or self.given_tail
+
+    def feeds(self, samples: Sequence[Sample], graph: Graph | None = None) -> Feeds:
+        """For the body, or for another version of the model."""
+        return Feeds(calibration_set(self.graph, self.job.target, samples), self.job.probes, graph or self.graph)
+
+    def order(self, output: Path | None) -> ModelSpec:
+        file = output.with_suffix(vendor_of(self.job.target).suffix) if output else None
+        return spec_for(self.graph, self.job.target, output or UNNAMED_MODEL, file)
+
+    def settings(self, order: ModelSpec) -> Settings | None:
+        if self.job.target.vendor is None:
+            return None
+        try:
+            written = vendor_of(self.job.target).write(order)
+        except Refusal as refusal:
+            raise InputError(
+                f"No settings can be written for {self.job.target.name}: {refusal}. Convert the original model."
+            ) from None
+        file = str(order.file) if order.file and written.text else None
+        return replace(written, notes=(*self.job.notes, *written.notes), file=file)
+
+    def files(self, output: Path, settings: Settings | None) -> dict[Path, Content]:
+        files = model_files(self.graph, output)
+        if self.tail:
+            files |= model_files(self.tail, tail_path(output))
+        if settings and settings.file:
+            files[Path(settings.file)] = [settings.text.encode()]
+        return files
+
+    def report(
+        self, output: Path | None, settings: Settings | None, compilation: CompilerReport | None, notes: Sequence[str]
+    ) -> Conversion:
+        job, request, graph, cut, outcomes = self.job, self.job.request, self.graph, self.cut, self.outcomes
+        before, after = (Judged(each, replace(job.target, observed={}), cut.ruin) for each in (self.prepared, graph))
+        assessment, findings = assess(request, before, after, after.findings(), compilation, graph)
+        is_unused = request.from_file and not job.record.inputs
+        is_orphan = TAIL_KEY in graph.metadata and not self.tail
+        return Conversion(
+            output=str(output) if output else None,
+            tail=str(tail_path(output)) if self.tail and output else None,
+            body_outputs=cut.outputs,
+            targets=(replace(assessment, cut_would_help=cut.would_help),) if request.target else (),
+            passes=tuple(
+                PassReport(name=name, changes=outcome.changes, skipped=outcome.skipped, check=self.checks.get(name))
+                for name, outcome in outcomes.items()
+                if outcome.changes or outcome.skipped
+            ),
+            placements=tuple(placement for outcome in outcomes.values() for placement in outcome.placements),
+            inputs={name: f"{graph.dtype(name)} {shape_text(graph.shape(name))}" for name in graph.inputs},
+            findings=findings,
+            fail_on=request.fail_on,
+            warnings=(
+                *([f"{request.from_file} holds no preprocessing"] if is_unused else []),
+                *(["The model is a body, and its tail was not found."] if is_orphan else []),
+                *notes,
+                *doubts_about_file(request, self.original.inputs),
+                *(warning for outcome in outcomes.values() for warning in outcome.warnings),
+                *overhead_warnings(outcomes, job),
+            ),
+            settings=settings,
+            vendor_rounding=self.rounding,
+            box_mappings={name: mapping for name, d in job.record.inputs.items() if (mapping := _box_mapping(d))},
+            _to_proto=partial(to_proto, graph),
+            _tail_to_proto=partial(to_proto, self.tail) if self.tail else None,
+        )
+
+
+def _box_mapping(d: Description) -> BoxMapping | None:
+    if (geometry := d.geometry) is None:
+        return None
+    (width, height), (new_width, new_height) = geometry.source, geometry.scaled
+    return BoxMapping(scale=(new_width / width, new_height / height), offset=geometry.offset)

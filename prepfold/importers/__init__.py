@@ -1,1 +1,0 @@
-"""Reading another tool's file into a description."""
