@@ -18,8 +18,8 @@ from benchmarks.horizon_cases import GENERATORS, Case, draw, model_of, probe
 from prepfold.conversion.compiling import simulate
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
-from prepfold.targets.catalog import load_target
 from prepfold.targets.target import Target
+from prepfold.vendors.catalog import load_target
 from prepfold.vendors.launching import toolchain_for
 from prepfold.vendors.toolchain import Toolchain
 

@@ -17,8 +17,8 @@ from prepfold.conversion import compiling
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
 from prepfold.results import CompiledLayer, CompilerReport
-from prepfold.targets.catalog import load_target
-from prepfold.vendors.base import Tensors
+from prepfold.vendors.backend import Tensors
+from prepfold.vendors.catalog import load_target
 from prepfold.vendors.launching import toolchain_for
 from prepfold.vendors.toolchain import Toolchain
 

@@ -16,7 +16,7 @@ from models.net import Net
 from prepfold.graph import Graph
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
-from prepfold.targets.catalog import load_target
+from prepfold.vendors.catalog import load_target
 
 _BATCH = 10
 _SECONDS = 20

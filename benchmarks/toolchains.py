@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from prepfold.conversion import compiling
 from prepfold.graph import Graph
 from prepfold.results import CompilerReport
-from prepfold.targets.catalog import load_target
-from prepfold.vendors.base import Tensors
+from prepfold.vendors.backend import Tensors
+from prepfold.vendors.catalog import load_target
 from prepfold.vendors.launching import toolchain_for
 
 

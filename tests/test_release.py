@@ -17,7 +17,7 @@ from support import ROOT, assert_close, frame_and_input, ops, run
 
 import prepfold
 from prepfold.preprocess.record import Record
-from prepfold.targets.files import read_target
+from prepfold.vendors.registry import read_target
 
 # No signature shows these any more, so tests below call them.
 THROUGH_OPTIONS = {

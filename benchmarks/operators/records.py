@@ -9,9 +9,9 @@ from benchmarks.operators.single import SINGLE
 from prepfold.graph import Graph
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
-from prepfold.targets.catalog import load_target
 from prepfold.targets.findings import Judged
 from prepfold.targets.target import Target
+from prepfold.vendors.catalog import load_target
 
 CASES = SINGLE | PATTERNS
 FOLDER = Path(__file__).with_name("records")

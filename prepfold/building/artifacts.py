@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
 
-from prepfold.building.attempts import Search, Trial
-from prepfold.building.compiler import Compiler
+from prepfold.building.attempts import Attempts
+from prepfold.building.compiler import Trial
 from prepfold.building.paths import BuildPaths
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.storage import model_files
@@ -15,73 +14,65 @@ from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import Content, content_of
 from prepfold.results import Build, Conversion, Reproducer, Settings
-from prepfold.runners.runners import Code, Runners
+from prepfold.runners.runners import Runners
 
 
 @dataclass(frozen=True)
-class Delivery:
-    layout: BuildPaths
+class Artifacts:
+    paths: BuildPaths
     outputs: Outputs
-    notes: Sequence[str]
     runners: Runners
+    notes: Sequence[str]
 
-    def compiled(self, workshop: Compiler, search: Search, trial: Trial) -> Build:
-        layout, converted, result = self.layout, trial.converted, trial.compiled
-        settings = _ready(converted.settings(order := layout.order(converted, workshop.level)))
-        code = self.runners.code(converted, order) if trial.built else Code()
-        log = layout.beside(".log" if trial.built else ".failed.log")
-        files = code.files | {log: [result.log.encode()]}
-        reproducer, samples, notes = None, {}, list(self.notes)
-        if result.artifact:
-            files[layout.artifact] = content_of(result.artifact)
-        elif piece := search.piece:
-            files |= model_files(piece, path := layout.beside(".failed.onnx"))
-            nodes, ops = zip(*((node.label, node.op) for node in piece.nodes), strict=True)
-            reproducer = Reproducer(file=str(path), nodes=nodes, ops=ops)
-        accuracy = workshop.test_set(converted).accuracy(result.outputs) if trial.built else None
-        problem = None if trial.built else f"nothing builds: {result.compilation.error}"
-        if trial.built and not accuracy:
-            problem = "its results are unchecked, since onnxruntime cannot run the original"
-        if trial.built or not layout.artifact.exists():
-            samples = self._samples(workshop.packed(converted))
-            report = converted.report(layout.body, settings, result.compilation, notes)
-            self.outputs.write(converted.files(layout.body, settings) | samples | files)
-        else:  # A failure must not leave an earlier model beside files that no longer make it.
-            notes.append(f"{layout.artifact} and its files are from an earlier build, and are unchanged.")
-            report = converted.report(None, settings and replace(settings, file=None), result.compilation, notes)
-            self.outputs.add(files, instead_of=layout.failure_files)
-        return _build(
-            code.added_to(report),
-            problem=problem,
-            artifact=str(layout.artifact) if trial.built else None,
-            cpu_layers=trial.cpu_layers if trial.built and result.compilation.layers else None,
-            attempts=tuple(each.report(each is trial and trial.built) for each in search.trials),
-            accuracy=accuracy,
-            calibration=str(next(iter(samples)).parent) if samples else None,
-            log=str(log),
-            reproducer=reproducer,
+    def of_success(self, trial: Trial) -> Build:
+        paths, model, run = self.paths, trial.model, trial.run
+        assert run.artifact
+        spec = paths.spec(model, run.job.spec.optimize)
+        settings, code, samples = _ready(model.settings(spec)), self.runners.code(model, spec), self._samples(trial)
+        compiled = {paths.artifact: content_of(run.artifact), paths.log: [run.log.encode()]}
+        report = code.added_to(model.report(paths.body, settings, run.report, self.notes))
+        self.outputs.write(model.files(paths.body, settings) | samples | code.files | compiled)
+        return replace(
+            _as_build(report, samples),
+            artifact=str(paths.artifact),
+            cpu_layers=trial.cpu_layers if trial.is_placed else None,
+            accuracy=trial.accuracy,
+            log=str(paths.log),
         )
 
-    def not_compiled(self, converted: LoweredModel, calibration: Sequence[Sample]) -> Build:
-        settings = converted.settings(order := self.layout.order(converted, None))
-        code = self.runners.code(converted, order)
-        settings, notes = _ready(settings) if calibration else settings, list(self.notes)
-        if self.layout.artifact.exists() and self.layout.artifact.absolute() not in self.outputs.earlier:
-            notes.append(f"{self.layout.artifact} was not compiled from these files. Run the vendor's command again.")
-        report = converted.report(self.layout.body, settings, None, notes)
-        samples = (
-            calibration_set(converted.graph, converted.job.target, calibration).files(self.layout.calibration)
-            if calibration
-            else {}
-        )
-        self.outputs.write(converted.files(self.layout.body, settings) | samples | code.files)
-        folder = str(next(iter(samples)).parent) if samples else None
-        empty = dict.fromkeys(("problem", "artifact", "cpu_layers", "accuracy", "log", "reproducer"))
-        return _build(code.added_to(report), attempts=(), calibration=folder, **empty)
+    def of_failure(self, trial: Trial, attempts: Attempts) -> Build:
+        paths, model, run = self.paths, trial.model, trial.run
+        files: dict[Path, Content] = {paths.failed_log: [run.log.encode()]}
+        reproducer = None
+        if attempts.piece:
+            files |= model_files(attempts.piece, paths.failed_piece)
+            nodes, ops = zip(*((node.label, node.op) for node in attempts.piece.nodes), strict=True)
+            reproducer = Reproducer(file=str(paths.failed_piece), nodes=nodes, ops=ops)
+        settings, samples = _ready(model.settings(paths.spec(model, attempts.compiler.level))), {}
+        if paths.artifact.exists():  # An earlier model must stay beside the files that make it.
+            notes = [*self.notes, f"{paths.artifact} and its files are from an earlier build, and are unchanged."]
+            report = model.report(None, settings and replace(settings, file=None), run.report, notes)
+            self.outputs.add(files, instead_of=[paths.failed_log, paths.failed_piece])
+        else:
+            report, samples = model.report(paths.body, settings, run.report, self.notes), self._samples(trial)
+            self.outputs.write(model.files(paths.body, settings) | samples | files)
+        problem = f"nothing builds: {run.report.error}"
+        return replace(_as_build(report, samples), problem=problem, log=str(paths.failed_log), reproducer=reproducer)
 
-    def _samples(self, packed: Path) -> dict[Path, Content]:
-        files = sorted(path for path in packed.rglob("*") if path.is_file())
-        return {self.layout.artifact.parent / path.relative_to(packed): content_of(path) for path in files}
+    def without_compiler(self, model: LoweredModel, calibration: Sequence[Sample]) -> Build:
+        paths, spec = self.paths, self.paths.spec(model, None)
+        settings, code, notes, samples = model.settings(spec), self.runners.code(model, spec), list(self.notes), {}
+        if calibration:
+            settings = _ready(settings)
+            samples = calibration_set(model.graph, model.job.target, calibration).files(paths.calibration)
+        if paths.artifact.exists() and paths.artifact.absolute() not in self.outputs.earlier:
+            notes.append(f"{paths.artifact} was not compiled from these files. Run the vendor's command again.")
+        report = code.added_to(model.report(paths.body, settings, None, notes))
+        self.outputs.write(model.files(paths.body, settings) | samples | code.files)
+        return _as_build(report, samples)
+
+    def _samples(self, trial: Trial) -> dict[Path, Content]:
+        return {self.paths.artifact.parent / blob.name: content_of(blob.path) for blob in trial.run.job.calibration}
 
 
 def _ready(settings: Settings | None) -> Settings | None:
@@ -89,5 +80,6 @@ def _ready(settings: Settings | None) -> Settings | None:
     return settings and replace(settings, notes=tuple(note for note in settings.notes if "prepfold pack" not in note))
 
 
-def _build(report: Conversion, **own: Any) -> Build:
-    return Build(**{each.name: getattr(report, each.name) for each in fields(report)}, passed=not own["problem"], **own)
+def _as_build(report: Conversion, samples: dict[Path, Content]) -> Build:
+    calibration = str(next(iter(samples)).parent) if samples else None
+    return Build(**{each.name: getattr(report, each.name) for each in fields(report)}, calibration=calibration)

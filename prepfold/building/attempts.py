@@ -1,118 +1,93 @@
 """Compiling until it works: each attempt answers what the compiler made of the one before."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 
+from prepfold.building.compiler import Compiler, Trial
 from prepfold.building.shrinking import shrunk
-from prepfold.conversion.compiling import compile_on_noise
-from prepfold.conversion.lowered import LoweredModel
+from prepfold.building.source import SourceModel
 from prepfold.graph import Graph, Node
-from prepfold.passes.base import Pass
 from prepfold.passes.cutting.end import is_heavy
 from prepfold.passes.job import Job
 from prepfold.passes.manager import final, run_passes
-from prepfold.results import Attempt, CompiledLayer
+from prepfold.results import CompiledLayer
 from prepfold.targets.verdicts import Source, Verdict
-from prepfold.vendors.toolchain import Toolchain, ToolchainRun
 from prepfold.verification.compare_points import computes_alike
 
 MOST_ATTEMPTS = 6
 _THIS_BUILD = Source("measured", "the compiler, in this build")
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    change: str
-    converted: LoweredModel
-    compiled: ToolchainRun
-    seconds: float
-
-    @property
-    def built(self) -> bool:
-        return self.compiled.compilation.built
-
-    @property
-    def cpu_layers(self) -> tuple[CompiledLayer, ...]:
-        return tuple(layer for layer in self.compiled.compilation.layers if layer.device != "npu")
-
-    def report(self, chosen: bool) -> Attempt:
-        compilation = self.compiled.compilation
-        error, count = compilation.error, None if self.built and not compilation.layers else len(self.cpu_layers)
-        return Attempt(
-            change=self.change, built=self.built, error=error, cpu_layers=count, seconds=self.seconds, chosen=chosen
-        )
-
-
 @dataclass
-class Search:
-    original: Graph
-    own: Mapping[str, Pass]
-    toolchain: Toolchain
-    compile: Callable[[LoweredModel], ToolchainRun]
+class Attempts:
+    source: SourceModel
+    compiler: Compiler
     say: Callable[[str], None]
     strict: bool
     """Even a Reshape on the CPU is worth another attempt. Otherwise a tail would only do the same reordering."""
-    tail: Graph | None = None
     trials: list[Trial] = field(default_factory=list)
     piece: Graph | None = None
     """What is left of the latest failure, once nothing else has helped."""
 
-    def best(self, job: Job) -> Trial:
+    def best(self) -> Trial:
         """The first of those with the fewest layers on the CPU; or the last, if none builds."""
-        following: tuple[str, Job] | None = "by the target's known rules", job
+        following: tuple[str, Job] | None = "by the target's known rules", self.source.job
         while following:
-            self.attempt(*following)
-            remedies = self._remedies(self.trials[-1])
-            following = next((each for each in remedies if self._is_worth_trying(each[1])), None)
+            change, job = following
+            self.say(f"Attempt {len(self.trials) + 1}, {change}: converting and verifying")
+            model = self.source.lowered(job)
+            self.say(f"  compiling with {self.compiler.toolchain.backend.name}")
+            trial = self._record(self.compiler.trial(change, model))
+            following = next((each for each in self._remedies(trial) if self._is_worth_trying(each[1])), None)
         built = [each for each in self.trials if each.built]
         return min(built, key=lambda each: len(each.cpu_layers), default=self.trials[-1])
 
-    def attempt(self, change: str, job: Job) -> Trial:
-        start = time.monotonic()
-        self.say(f"Attempt {len(self.trials) + 1}, {change}: converting and verifying")
-        converted = LoweredModel.of(self.original, job, self.own, self.tail)
-        self.say(f"  compiling with {self.toolchain.tool.name}")
-        return self.record(change, converted, self.compile(converted), start)
+    def finished(self, best: Trial) -> Trial:
+        """The winner alone is compiled at the level asked for, if that takes long."""
+        if best not in self.trials:
+            self.trials.append(best)
+        if not (best.built and self.compiler.needs_final_run):
+            return best
+        self.say(f"Attempt {len(self.trials) + 1}, the best once more: optimizing, which takes minutes")
+        last = self._record(self.compiler.final(best))
+        return last if last.built else best
 
-    def record(self, change: str, converted: LoweredModel, compiled: ToolchainRun, start: float) -> Trial:
-        self.trials.append(trial := Trial(change, converted, compiled, round(time.monotonic() - start, 1)))
+    def _record(self, trial: Trial) -> Trial:
+        self.trials.append(trial)
         if trial.built:
-            count = len(trial.cpu_layers) if compiled.compilation.layers else "unknown"
-            self.say(f"  built; layers on the CPU: {count}")
+            self.say(f"  built; layers on the CPU: {len(trial.cpu_layers) if trial.is_placed else 'unknown'}")
         else:
-            self.say(f"  {compiled.compilation.error}")
+            self.say(f"  {trial.run.report.error}")
         return trial
 
     def _remedies(self, trial: Trial) -> Iterator[tuple[str, Job]]:
         """The cheapest first. A node that the compiler is seen to refuse is one that every pass then avoids."""
-        job, graph = trial.converted.job, trial.converted.graph
+        job, graph = trial.model.job, trial.model.graph
+        built = [each for each in self.trials if each.built]
         if trial.built:
             is_exacting = self.strict or job.target.on_cpu
             layers = tuple(each for each in trial.cpu_layers if is_exacting or each.op_type != "Reshape")
-            is_best = len(trial.cpu_layers) == min(len(each.cpu_layers) for each in self.trials if each.built)
+            is_best = len(trial.cpu_layers) == min(len(each.cpu_layers) for each in built)
             if is_best and (nodes := _blamed(graph, layers)):
                 yield _avoiding(job, graph, nodes, "cpu", "that landed on the CPU")
             return
         for rule in job.target.log_rules:
-            if (found := rule.read(trial.compiled.log)) and (workaround := found[1]):
+            if (found := rule.read(trial.run.log)) and (workaround := found[1]):
                 yield f"with {workaround}", replace(job, workarounds=(*job.workarounds, workaround))
-        if not any(each.built for each in self.trials) and not trial.compiled.is_simulators_fault:
+        if not built and not trial.run.is_simulators_fault:
             self.say("  shrinking the model to a piece that still fails")
-            compile = partial(compile_on_noise, self.toolchain, target=job.target)
-            self.piece = shrunk(graph, trial.compiled.compilation.error or "", compile, self.toolchain.seconds)
+            self.piece = shrunk(graph, trial.run, self.compiler.toolchain, job.target)
             if len(self.piece.nodes) < len(graph.nodes) or len(graph.nodes) == 1:
                 yield _avoiding(job, graph, list(self.piece.body.nodes), "unsupported", "on which the compiler fails")
 
     def _is_worth_trying(self, job: Job) -> bool:
         if len(self.trials) >= MOST_ATTEMPTS:
             return False
-        graph = final(run_passes(self.original, job, self.own))
-        tried = (each.converted.graph for each in self.trials)
+        graph = final(run_passes(self.source.original, job, self.source.own))
+        tried = (each.model.graph for each in self.trials)
         return not any(
-            len(e.nodes) == len(graph.nodes) and e.metadata == graph.metadata and computes_alike(e, graph)
-            for e in tried
+            len(each.nodes) == len(graph.nodes) and each.metadata == graph.metadata and computes_alike(each, graph)
+            for each in tried
         )
 
 

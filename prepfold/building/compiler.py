@@ -1,71 +1,109 @@
-"""Running the vendor's tool in a scratch folder, on the very files that the user will get."""
+"""Running the vendor's compiler and simulator on the very files that the user will get."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from prepfold.building.attempts import Search, Trial
+from prepfold.building.judging import accuracy_of
 from prepfold.building.paths import BuildPaths
-from prepfold.building.samples import Pictures, TestSet
-from prepfold.conversion.compiling import run_project
+from prepfold.building.pictures import Pictures
+from prepfold.conversion.compiling import compile_job, explained, stored_samples
 from prepfold.conversion.lowered import LoweredModel
-from prepfold.graph import Graph
+from prepfold.graph import Array
 from prepfold.inputs.feeds import calibration_set
-from prepfold.io.writing import write_scratch
 from prepfold.options.keywords import Progress
-from prepfold.passes.base import Pass
-from prepfold.vendors.toolchain import Project, Toolchain, ToolchainRun
+from prepfold.results import Accuracy, Attempt, CompiledLayer
+from prepfold.vendors.backend import Blob, ToolchainRun
+from prepfold.vendors.spec import ModelSpec
+from prepfold.vendors.toolchain import Toolchain
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    change: str
+    model: LoweredModel
+    run: ToolchainRun
+    accuracy: Accuracy | None
+    seconds: float
+    """For the report alone: no choice depends on it."""
+
+    @property
+    def built(self) -> bool:
+        return self.run.report.built
+
+    @property
+    def cpu_layers(self) -> tuple[CompiledLayer, ...]:
+        return tuple(layer for layer in self.run.report.layers if layer.device != "npu")
+
+    @property
+    def is_placed(self) -> bool:
+        """The log shows where its layers are."""
+        return self.built and bool(self.run.report.layers)
+
+    def as_attempt(self, chosen: bool) -> Attempt:
+        return Attempt(
+            change=self.change,
+            built=self.built,
+            error=self.run.report.error,
+            cpu_layers=len(self.cpu_layers) if self.is_placed or not self.built else None,
+            seconds=self.seconds,
+            chosen=chosen,
+        )
 
 
 @dataclass
 class Compiler:
     toolchain: Toolchain
-    layout: BuildPaths
+    paths: BuildPaths
     pictures: Pictures
     level: str | None
-    strict: bool
+    """Of optimization, as the user asks."""
     progress: Progress
-    _sets: dict[tuple[str, ...], Path] = field(default_factory=dict)
+    _data: dict[tuple[str, ...], tuple[Sequence[Blob], Sequence[Blob]]] = field(default_factory=dict)
 
-    def search(self, original: Graph, own: Mapping[str, Pass], say: Callable[[str], None]) -> Search:
-        return Search(original, own, self.toolchain, self.compile_quickly, say, self.strict)
+    def trial(self, change: str, model: LoweredModel, work: float = 1) -> Trial:
+        """At a level that is quick enough for searching."""
+        start = time.monotonic()
+        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, simulates=True)
+        accuracy = None
+        if run.simulations:
+            accuracy = accuracy_of(model, self.pictures.tests, run.outputs(), self.pictures.source)
+        return Trial(change, model, run, accuracy, round(time.monotonic() - start, 1))
 
-    def compile_quickly(self, converted: LoweredModel, seconds: float | None = None) -> ToolchainRun:
-        return self._compile(converted, self.toolchain.tool.quick_level or self.level, True, seconds)
+    @property
+    def needs_final_run(self) -> bool:
+        return self.toolchain.backend.quick_level not in (None, self.level)
 
-    def finished(self, search: Search, best: Trial) -> Trial:
-        """The winner alone is compiled at the level asked for, if that takes long."""
-        quick = self.toolchain.tool.quick_level
-        if not best.built or quick in (None, self.level):
-            return best
-        change, start = f"the best at {self.level or 'full optimization'}", time.monotonic()
-        search.say(f"Attempt {len(search.trials) + 1}, {change}: compiling, which takes minutes")
-        compiled = replace(self._compile(best.converted, self.level, False), outputs=best.compiled.outputs)
-        last = search.record(change, best.converted, compiled, start)
-        self.level = self.level if last.built else quick
-        return last if last.built else best
+    def final(self, best: Trial) -> Trial:
+        """At the level asked for, which changes no value."""
+        start, change = time.monotonic(), f"the best at {self.level or 'full optimization'}"
+        run = self._run(best.model, self.level, 1, simulates=False)
+        return replace(best, change=change, run=run, seconds=round(time.monotonic() - start, 1))
 
-    def _compile(
-        self, converted: LoweredModel, level: str | None, simulating: bool, seconds: float | None = None
-    ) -> ToolchainRun:
-        layout = self.layout.moved_to(folder := self.toolchain.new_folder())
-        for each in self.packed(converted).iterdir():
-            (folder / each.name).symlink_to(each)
-        project = Project(converted.graph, layout.order(converted, level), seconds=seconds)
-        if simulating:
-            tests = self.test_set(converted)
-            project = replace(project, tensors=tests.tensors, frames=tests.frames)
-        return run_project(self.toolchain, project, converted.job.target)
+    def _run(self, model: LoweredModel, level: str | None, work: float, simulates: bool) -> ToolchainRun:
+        spec = BuildPaths(Path(self.paths.artifact.name)).spec(model, level)
+        # Trials share their pictures, unless a cut takes an input away.
+        if model.graph.inputs not in self._data:
+            self._data[model.graph.inputs] = self._calibration(model, spec), self._samples(model, spec)
+        calibration, samples = self._data[model.graph.inputs]
+        job = compile_job(model.graph, spec, calibration, samples if simulates else ())
+        return explained(self.toolchain.run(job, work), model.graph, model.job.target)
 
-    def test_set(self, converted: LoweredModel) -> TestSet:
-        return TestSet.of(converted, self.pictures, self.toolchain.scratch)
+    def _calibration(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
+        if not self.pictures.calibration:
+            return ()
+        samples = calibration_set(model.graph, model.job.target, self.pictures.calibration)
+        return self.toolchain.store(samples.files(Path(spec.calibration), self.progress))
 
-    def packed(self, converted: LoweredModel) -> Path:
-        """A folder that holds the calibration set's. Attempts share it, unless a cut takes an input away."""
-        if (inputs := converted.graph.inputs) not in self._sets:
-            folder = self._sets[inputs] = self.toolchain.new_folder()
-            if self.pictures.calibration:
-                samples = calibration_set(converted.graph, converted.job.target, self.pictures.calibration)
-                write_scratch(samples.files(folder / self.layout.calibration.name, self.progress))
-        return self._sets[inputs]
+    def _samples(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
+        backend, tests = self.toolchain.backend, calibration_set(model.graph, model.job.target, self.pictures.tests)
+        if not backend.simulates:
+            return ()
+
+        def inputs(number: int) -> Iterator[Array]:
+            for port, feeding in zip(spec.ports, tests.chosen, strict=True):
+                frame = tests.frame(feeding, number)
+                yield backend.simulator_input(port, frame, tests.tensor_of(feeding, frame))
+
+        return stored_samples(self.toolchain, [inputs(number) for number in range(len(tests.samples))])

@@ -10,8 +10,8 @@ from prepfold.graph import Graph
 from prepfold.graph.storage import tail_path
 from prepfold.io.outputs import Outputs
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import ModelSpec
 from prepfold.vendors.registry import vendor_of
+from prepfold.vendors.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,16 @@ class BuildPaths:
         return self.artifact.with_name(f"{stem}.calibration")
 
     @property
-    def failure_files(self) -> list[Path]:
-        return [self.beside(".failed.log"), self.beside(".failed.onnx")]
+    def log(self) -> Path:
+        return self.beside(".log")
+
+    @property
+    def failed_log(self) -> Path:
+        return self.beside(".failed.log")
+
+    @property
+    def failed_piece(self) -> Path:
+        return self.beside(".failed.onnx")
 
     def claim(self, outputs: Outputs, original: Graph, chip: Chip, is_calibrated: bool) -> None:
         """All that a build may write, so that nothing is refused after the compiler's minutes."""
@@ -41,21 +49,18 @@ class BuildPaths:
         outputs.claim([self.body, tail_path(self.body)])
         if chip.vendor:
             outputs.claim([self.beside(vendor.suffix)])
-        if vendor.tool(chip):
-            outputs.claim([self.artifact, self.beside(".log"), *self.failure_files])
+        if vendor.backend(chip):
+            outputs.claim([self.artifact, self.log, self.failed_log, self.failed_piece])
         if is_calibrated and (vendor.calibration(chip).listed or len(original.inputs) == 1):
             outputs.claim_folder(self.calibration)
         elif is_calibrated:
             for number in range(len(original.inputs)):
                 outputs.claim_folder(self.calibration.with_name(f"{self.calibration.name}_{number}"))
 
-    def moved_to(self, folder: Path) -> "BuildPaths":
-        return BuildPaths(folder / self.artifact.name)
-
-    def order(self, converted: LoweredModel, level: str | None) -> ModelSpec:
+    def spec(self, model: LoweredModel, level: str | None) -> ModelSpec:
         return replace(
-            converted.order(self.body),
-            file=self.beside(vendor_of(converted.job.target).suffix),
+            model.spec(self.body),
+            file=self.beside(vendor_of(model.job.target).suffix),
             calibration=self.calibration.name,
             artifact=self.artifact.name,
             optimize=level,

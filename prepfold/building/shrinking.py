@@ -1,32 +1,34 @@
 """Shrinking a model on which the compiler fails, to a small piece on which it still does."""
 
 import re
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from onnx.helper import set_model_props
 
+from prepfold.conversion.compiling import compile_on_noise
 from prepfold.graph import Block, Graph, Node, is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.preprocess.record import METADATA_KEY as RECORD_KEY
-from prepfold.results import CompilerReport
+from prepfold.targets.target import Target
+from prepfold.vendors.backend import ToolchainRun
+from prepfold.vendors.toolchain import Toolchain
 
-_MOST_TRIALS = 40
+_MOST_TRIALS, _MOST_TRIALS_OF_A_HANG = 40, 2
 _FEW = 16
 """So few nodes are also tried without each in turn."""
 
 
-def shrunk(graph: Graph, error: str, compile: Callable[[Graph], CompilerReport], seconds: float) -> Graph:
+def shrunk(graph: Graph, failure: ToolchainRun, toolchain: Toolchain, target: Target) -> Graph:
     """Bisects for the last node that is needed and then for the first. At worst it gives the whole model."""
-    deadline, trials = time.monotonic() + seconds, iter(range(_MOST_TRIALS))
+    trials = iter(range(_MOST_TRIALS_OF_A_HANG if failure.has_timed_out else _MOST_TRIALS))
 
     def fails(nodes: Sequence[Node]) -> bool:
         part = _piece(graph, nodes)
         is_typed = all(is_static(part.shape(name)) and part.dtype(name) for name in (*part.inputs, *part.outputs))
-        if not part.inputs or not is_typed or time.monotonic() > deadline or next(trials, None) is None:
+        if not part.inputs or not is_typed or next(trials, None) is None:
             return False
-        return _kind(compile(part).error or "") == _kind(error)
+        return _kind(compile_on_noise(toolchain, part, target).error or "") == _kind(failure.report.error or "")
 
     nodes = _shortest([node for node in graph.body.nodes if not graph.is_constant(node.output)], fails)
     last = replace(graph.body, outputs=nodes[-1].outputs).pruned().nodes

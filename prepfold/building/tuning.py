@@ -1,163 +1,149 @@
 """Searching for the most accurate build: the forecast proposes, and the vendor's simulator decides."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from math import inf
 
-from prepfold.building.attempts import Search, Trial
-from prepfold.building.compiler import Compiler
-from prepfold.building.forecasting import Forecaster
+from prepfold.building.compiler import Compiler, Trial
+from prepfold.building.forecasting import forecast_db, widening
 from prepfold.building.goal import Goal, mean_db, setback
+from prepfold.building.source import SourceModel
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.runtime import RunError
 from prepfold.passes.balancing import EQUALIZE, SCALE_PARTS
-from prepfold.quantization.losses import decibels
 from prepfold.quantization.plan import Plan
-from prepfold.quantization.widening import Wide, Widening
 from prepfold.results import Candidate
+from prepfold.vendors.registry import vendor_of
 
 _WORTH_A_BUILD_DB = 0.3
 _MOST_PLANS = 3
-_MOST_BUILDS = 8.5
-"""Without --timeout, what is optional must end within so many times the plain build's time."""
+_BUDGET = 8.5
+"""The compiler's work, in plain builds. With --timeout, which then limits each candidate, there is no budget."""
 _AIM, _WELL_SPENT = 0.97, 0.75
 """Shares of the extra traffic that is allowed."""
 
 
 @dataclass(frozen=True)
-class Proposal:
-    converted: LoweredModel
-    changes: tuple[str, ...] = ()
-    seconds: float | None = None
-    """That the compiler gets, if less than usual."""
+class Step:
+    """One candidate, and how it fared."""
 
-
-@dataclass(frozen=True)
-class Judged:
-    proposal: Proposal
     trial: Trial
+    changes: tuple[str, ...]
     candidate: Candidate
     is_usable: bool
     """It builds, within the cost and on the NPU; so further choices may go on from it, even if it cannot win."""
 
-    @property
-    def decibels(self) -> float:
-        return mean_db(self.candidate.accuracy)
-
 
 @dataclass
 class Tuner:
-    workshop: Compiler
-    search: Search
+    source: SourceModel
+    compiler: Compiler
     goal: Goal
-    judged: list[Judged] = field(default_factory=list)
-    _deadline: float = 0.0
+    say: Callable[[str], None]
+    steps: list[Step] = field(default_factory=list)
+    spent: float = 0
 
     def best(self, plain: Trial) -> tuple[Trial, tuple[Candidate, ...]]:
-        self._judge(Proposal(plain.converted), plain)
-        self._deadline = time.monotonic() + _MOST_BUILDS * plain.seconds
-        proposals = chain(self._forecast_with(self._balanced), self._forecast_with(self._widened), self._recalibrated())
-        while self.judged[0].is_usable and not self.goal.is_met(self._winner.candidate.accuracy):
-            start = time.monotonic()
-            if (proposal := next(proposals, None)) is None:
-                break
-            self.search.say(f"Candidate {len(self.judged) + 1}, {', '.join(proposal.changes)}: compiling")
-            compiled = self.workshop.compile_quickly(proposal.converted, proposal.seconds)
-            change, seconds = f"tuned: {', '.join(proposal.changes)}", round(time.monotonic() - start, 1)
-            self._judge(proposal, Trial(change, proposal.converted, compiled, seconds))
+        self._record(plain, (), 1)
+        for stage in (self._balance, self._widen, self._recalibrate):
+            try:
+                if self._goes_on:
+                    stage(max((each for each in self.steps if each.is_usable), key=_decibels))
+            except RunError as error:
+                self.say(f"  There is no forecast, since onnxruntime cannot run a layer alone: {error}")
         winner = self._winner
-        self.search.trials += [winner.trial] * (winner.trial is not plain)
-        return winner.trial, tuple(replace(each.candidate, chosen=each is winner) for each in self.judged)
+        return winner.trial, tuple(replace(each.candidate, chosen=each is winner) for each in self.steps)
 
     @property
-    def _winner(self) -> Judged:
-        sound = [each for each in self.judged if not each.candidate.refused or each is self.judged[0]]
-        return sound[self.goal.best_of([each.candidate.accuracy for each in sound])]
+    def _goes_on(self) -> bool:
+        return self.steps[0].is_usable and not self.goal.is_met(self._winner.trial.accuracy)
 
     @property
-    def _leader(self) -> Proposal:
-        return max((each for each in self.judged if each.is_usable), key=lambda each: each.decibels).proposal
+    def _winner(self) -> Step:
+        sound = [each for each in self.steps if not each.candidate.refused or each is self.steps[0]]
+        return sound[self.goal.best_of([each.trial.accuracy for each in sound])]
 
-    def _forecast_with(self, propose: Callable[[], Iterator[Proposal]]) -> Iterator[Proposal]:
-        try:
-            yield from propose()
-        except RunError as error:
-            self.search.say(f"  There is no forecast, since onnxruntime cannot run a layer alone: {error}")
-
-    def _seconds_left(self) -> float:
-        return inf if self.judged[0].trial.converted.job.request.timeout else self._deadline - time.monotonic()
-
-    def _balanced(self) -> Iterator[Proposal]:
+    def _balance(self, base: Step) -> None:
         """Exact rewrites cost no traffic, so they come first."""
-        best, pictures = self._leader, self.workshop.pictures.calibration
-        kept, forecast = frozenset[str](), None
+        best, samples, least_db = base.trial.model, self.compiler.pictures.calibration, None
+        changes: tuple[str, ...] = ()
         for name in (EQUALIZE, SCALE_PARTS):
-            self.search.say(f"Forecasting what {name} would gain")
-            job = replace(best.converted.job, balancing=kept | {name}, calibration=pictures)
-            converted = LoweredModel.of(self.search.original, job, self.search.own, self.search.tail)
-            if converted.outcomes[name].changes:
-                forecast = forecast or self._forecast(best.converted)
-                if (figure := self._forecast(converted)) > forecast + _WORTH_A_BUILD_DB:
-                    best, kept, forecast = Proposal(converted, (*best.changes, name)), kept | {name}, figure
-        if kept:
-            yield best
+            self.say(f"Forecasting what {name} would gain")
+            model = self.source.lowered(replace(best.job, balancing=frozenset((*changes, name)), calibration=samples))
+            if model.outcomes[name].changes:
+                least_db = least_db or forecast_db(best, samples)
+                if (db := forecast_db(model, samples)) > least_db + _WORTH_A_BUILD_DB:
+                    best, changes, least_db = model, (*changes, name), db
+        if changes:
+            self._try(best, changes, base.candidate.cost)
 
-    def _widened(self) -> Iterator[Proposal]:
+    def _widen(self, base: Step) -> None:
         """The compiler's own figure for each plan corrects the estimate for the next."""
-        base, allowed = self._leader, self.goal.max_cost - 1
-        target, cost = base.converted.job.target, next(e.candidate.cost for e in self.judged if e.proposal is base)
-        if target.scheme.wide == "none" or cost is None or (allowed := allowed - (cost - 1)) <= 0:
+        model, cost = base.trial.model, base.candidate.cost or 1
+        target, allowed = model.job.target, self.goal.max_cost - cost
+        if target.scheme.wide == "none" or not vendor_of(target).takes_wide or allowed <= 0:
             return
-        self.search.say("Forecasting which layers to keep in 16 bits")
-        forecaster = Forecaster.of(base.converted, self.workshop.pictures.calibration, target.scheme.for_widening())
-        widening, tried, extra = Widening(forecaster.losses(), target.lanes), [Wide()], _AIM * allowed
-        while len(tried) <= _MOST_PLANS and (wide := widening.within(extra)) not in tried:
-            tried.append(wide)
-            change = f"{len(wide)} layer{'s' * (len(wide) > 1)} in 16 bits"
-            yield Proposal(replace(base.converted, plan=Plan(wide=widening.nodes(wide))), (*base.changes, change))
-            last = self.judged[-1]
-            spent = (last.candidate.cost or cost) - cost
-            if last.is_usable and (spent > _WELL_SPENT * allowed or self._seconds_left() < last.trial.seconds):
+        self.say("Forecasting which layers to keep in 16 bits")
+        choice, tried, extra = widening(model, self.compiler.pictures.calibration), [Plan()], _AIM * allowed
+        while self._goes_on and len(tried) <= _MOST_PLANS and (plan := choice.within(extra)) not in tried:
+            tried.append(plan)
+            changes = (*base.changes, f"16 bits for {len(plan.wide)} of its nodes")
+            step = self._try(replace(model, plan=plan), changes, cost + choice.extra(plan))
+            spent = (step.candidate.cost or cost) - cost
+            if step.is_usable and spent > _WELL_SPENT * allowed:
                 return
-            is_faulty = not last.is_usable and spent <= allowed
-            extra = widening.extra(wide) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
+            if step.is_usable or spent > allowed:
+                extra = choice.extra(plan) * _AIM * allowed / max(spent, allowed / 4)
+            else:  # It broke the build, so fewer layers may not.
+                extra = choice.extra(plan) / 2
 
-    def _recalibrated(self) -> Iterator[Proposal]:
-        base, usual = self._leader, self.judged[0].trial.seconds
-        job = base.converted.job
-        for name, builds in job.target.scheme.calibrators.items():
-            if (left := self._seconds_left()) < builds * usual:
-                self.search.say(f"The calibrator {name} would take too long. With --timeout it is tried.")
-                continue
-            converted = replace(base.converted, plan=replace(Plan.of(base.converted.graph), calibrator=name))
-            yield Proposal(converted, (*base.changes, f"calibrator {name}"), round(left, 1))
+    def _recalibrate(self, base: Step) -> None:
+        model = base.trial.model
+        for name, work in model.job.target.scheme.calibrators.items():
+            if self.spent + work > _BUDGET and not model.job.request.timeout:
+                self.say(f"The calibrator {name} is beyond the budget. With --timeout it is tried.")
+            elif self._goes_on:
+                plan = replace(Plan.of(model.graph), calibrator=name)
+                self._try(replace(model, plan=plan), (*base.changes, f"calibrator {name}"), base.candidate.cost, work)
 
-    def _forecast(self, converted: LoweredModel) -> float:
-        return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)
+    def _try(self, model: LoweredModel, changes: tuple[str, ...], estimate: float | None, work: float = 1) -> Step:
+        self.say(f"Candidate {len(self.steps) + 1}, {', '.join(changes)}: compiling")
+        self.spent += work
+        return self._record(self.compiler.trial(f"tuned: {', '.join(changes)}", model, work), changes, estimate)
 
-    def _judge(self, proposal: Proposal, trial: Trial) -> None:
-        plain, compilation = (self.judged[0].trial if self.judged else trial), trial.compiled.compilation
-        accuracy = self.workshop.test_set(trial.converted).accuracy(trial.compiled.outputs) if trial.built else None
-        traffic, usual = (each.compiled.compilation.estimates.get("traffic_kb") for each in (trial, plain))
-        cost = traffic / usual if traffic and usual else None
-        if accuracy is None:
-            unusable = "it was not simulated" if trial.built else f"it does not build: {compilation.error}"
-        elif len(trial.cpu_layers) > len(plain.cpu_layers):
-            unusable = "it has more layers on the CPU"
-        else:
-            unusable = "it costs more than --max-cost" * ((cost or 1) > self.goal.max_cost)
-        first = self.judged[0].candidate.accuracy if self.judged else None
+    def _record(self, trial: Trial, changes: tuple[str, ...], estimate: float | None) -> Step:
+        """`estimate` is prepfold's own of the cost, for a compiler that gives none."""
+        plain = self.steps[0].trial if self.steps else trial
+        key = self.compiler.toolchain.backend.cost or ""
+        own, usual = (each.run.report.estimates.get(key) for each in (trial, plain))
+        cost = own / usual if own and usual else estimate
+        unusable = self._why_unusable(trial, plain, cost)
+        refused = unusable
+        if not unusable and plain.accuracy and trial.accuracy:
+            refused = setback(plain.accuracy, trial.accuracy)
         candidate = Candidate(
-            change=", ".join(proposal.changes) or "plain",
-            accuracy=accuracy,
-            traffic_kb=traffic,
-            cost=cost,
+            change=", ".join(changes) or "plain",
+            accuracy=trial.accuracy,
+            traffic_kb=trial.run.report.estimates.get("traffic_kb"),
+            cost=cost if trial.built else None,
             seconds=trial.seconds,
-            refused=unusable or (setback(first, accuracy) if first and accuracy else None),
+            refused=refused,
         )
-        self.judged.append(Judged(proposal, trial, candidate, not unusable))
-        if accuracy:
-            price = f", at {cost:.2f} times the traffic" if cost else ""
-            self.search.say(f"  {mean_db(accuracy):.1f} dB on average{price}")
+        self.steps.append(Step(trial, changes, candidate, not unusable))
+        if trial.accuracy:
+            self.say(f"  {mean_db(trial.accuracy):.1f} dB on average, at {cost or 1:.2f} times the cost")
+        return self.steps[-1]
+
+    def _why_unusable(self, trial: Trial, plain: Trial, cost: float | None) -> str | None:
+        if not trial.built:
+            return f"it does not build: {trial.run.report.error}"
+        if trial.accuracy is None:
+            return "it was not simulated"
+        if len(trial.cpu_layers) > len(plain.cpu_layers):
+            return "it has more layers on the CPU"
+        if (cost or 1) > self.goal.max_cost:
+            return "it costs more than --max-cost"
+        return None
+
+
+def _decibels(step: Step) -> float:
+    return mean_db(step.trial.accuracy)

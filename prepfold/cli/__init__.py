@@ -68,6 +68,11 @@ def _claim_reports(reports: Sequence[str], output: str | None = None) -> None:
         Outputs(path).claim([Path(path)])
 
 
+def _write_reports(result: Any, paths: Sequence[str]) -> None:
+    for path in paths:
+        prepfold.write_report(result, path)
+
+
 def _finish(
     result: R, show: Callable[[R], None], as_json: bool, passed: bool = True, then: Sequence[str] = ()
 ) -> NoReturn:
@@ -91,29 +96,22 @@ def _finish(
 @click.option("--strict", is_flag=True, help="Exit 1 if findings are left.")
 @flags.judging
 @flags.toolchain
-@flags.rknn
 @flags.json
 def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
     _claim_reports(report, output)
     with redirect_stdout(sys.stderr):  # Whatever a user's pass prints must not spoil the JSON.
         result = prepfold.convert(model, output, progress=with_progress, **flags.given(options))
-    for path in report:
-        prepfold.write_report(result, path)
+    _write_reports(result, report)
     is_judged = strict or result.fail_on or any(each.compiler and not each.compiler.built for each in result.targets)
     passed = not is_judged or all(each.passed for each in result.targets)
-    _finish(
-        result,
-        terminal.show_conversion,
-        as_json,
-        passed,
-        result.settings.command if result.settings else ["prepfold", "verify", model, output],
-    )
+    then = result.settings.command if result.settings else ["prepfold", "verify", model, output]
+    _finish(result, terminal.show_conversion, as_json, passed, then)
 
 
 @main.command()
 @click.argument("model")
-@click.option("-o", "--output", required=True, metavar="FILE", help="The chip's own model: .rknn, or Horizon's .bin.")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The chip's own model, such as net.rknn.")
 @flags.target
 @flags.toolchain
 @flags.calibration
@@ -122,7 +120,7 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.rewriting
 @flags.passes
 @flags.runner
-@click.option("--optimize", metavar="LEVEL", help="The compiler's own level: 0 to 3 for RKNN, O0 to O3 for hb_mapper.")
+@click.option("--optimize", metavar="LEVEL", help="The compiler's own level, such as 3 or O3.")
 @click.option("--tune", is_flag=True, help="Search for a more accurate int8 build.")
 @click.option("--max-cost", type=float, metavar="TIMES", help="For --tune: most traffic, over a plain build's. [1.3]")
 @click.option("--min-snr", type=float, metavar="DB", help="Exit 1 below this signal to noise; --tune stops at it.")
@@ -134,8 +132,7 @@ def build(model: str, output: str, report: Sequence[str], as_json: bool, **optio
     _claim_reports(report, output)
     with redirect_stdout(sys.stderr):
         result = prepfold.build(model, output, progress=with_progress, on_step=show_step, **flags.given(options))
-    for path in report:
-        prepfold.write_report(result, path)
+    _write_reports(result, report)
     then = result.settings.command if result.settings and not result.attempts else ()
     _finish(result, show_build, as_json, result.passed, then)
 
@@ -155,23 +152,32 @@ def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -
     _claim_reports(report)
     with redirect_stdout(sys.stderr):
         result = prepfold.accuracy(model, progress=with_progress, **flags.given(options))
-    for path in report:
-        prepfold.write_report(result, path)
+    _write_reports(result, report)
     _finish(result, show_forecast, as_json, then=_tuning(model, result.target, options))
 
 
 def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
     """The command that tunes this model, if prepfold can run the target's compiler."""
-    from prepfold.targets.files import builtin_names, read_target
-    from prepfold.vendors.launching import tool_for  # They import onnx, which --help should not wait for.
+    from prepfold.vendors.registry import backend_of, builtin_names, read_target, vendor_of
 
-    named = options["target"] or [target] * (target in builtin_names())  # A recipe may have named a file.
-    if not named or not (tool := tool_for(read_target(named[0])[0])):
+    if not (options["target"] or target in builtin_names()):  # A recipe has named a file.
         return []
-    return ["prepfold", "build", model, "-o", Path(model).stem + tool.suffix, *flags.as_words(options), "--tune"]
+    chip, _ = read_target(options["target"][0] if options["target"] else target)
+    if not backend_of(chip):
+        return []
+    output = Path(model).stem + vendor_of(chip).model_suffix
+    return ["prepfold", "build", model, "-o", output, *flags.as_words(options), "--tune"]
 
 
-@main.command()
+class _WithVendorFlags(click.Command):
+    def get_params(self, context: click.Context) -> list[click.Parameter]:
+        from prepfold.vendors.registry import vendor_flags  # Other commands need not wait for the vendors.
+
+        own = [click.Option([each.name], metavar="|".join(each.choices), help=each.help) for each in vendor_flags()]
+        return [*super().get_params(context), *own]
+
+
+@main.command(cls=_WithVendorFlags)
 @click.argument("model")
 @flags.target
 @flags.description
@@ -179,15 +185,12 @@ def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
 @flags.images
 @flags.judging
 @flags.toolchain
-@flags.rknn
-@click.option("--atc-dynamic", metavar="batch|image-size|dims|range", help="With --from: ATC's dynamic-shape option.")
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
     _claim_reports(report)
     result = prepfold.audit(model, progress=with_progress, **flags.given(options))
-    for path in report:
-        prepfold.write_report(result, path)
+    _write_reports(result, report)
     then = []
     cut_for = next((each.name for each in result.targets if each.cut_would_help), None)
     curable = (each.target for each in result.findings if each.after_convert not in (None, each.status))
@@ -196,8 +199,8 @@ def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> N
             "target": tuple(each for each in options["target"] if Path(each).stem.lower() == cured.lower()) or cured,
             "cut": "auto" if cut_for else options["cut"],
             "fail_on": None,
-            "atc_dynamic": None,
         }
+        options = {key: value for key, value in options.items() if key in {each.name for each in convert.params}}
         then = ["prepfold", "convert", model, "-o", f"{Path(model).stem}.{cured}.onnx", *flags.as_words(options)]
     _finish(result, terminal.show_audit, as_json, result.passed, then)
 
@@ -226,11 +229,9 @@ def verify(original: str, converted: str, as_json: bool, **options: Any) -> None
 
 @main.command()
 @click.argument("model", required=False)
-@click.option(
-    "--for", "vendor", metavar="VENDOR", help="rknn, horizon, aipp, svp, tnn, ncnn, mnn, opencv or torchvision."
-)
+@click.option("--for", "vendor", metavar="VENDOR", help="A vendor or a library, such as rknn or opencv.")
 @click.option("-o", "--output", metavar="FILE", help="Write the settings there instead of printing them.")
-@click.option("--dynamic", is_flag=True, help="Dynamic AIPP.")
+@click.option("--dynamic", is_flag=True, help="For an input stage that is set for each inference.")
 @flags.description
 @flags.target
 @flags.precision
@@ -244,7 +245,7 @@ def settings(model: str | None, as_json: bool, **options: Any) -> None:
 @click.argument("model")
 @click.argument("image")
 @click.option("-o", "--output", required=True, metavar="PATH", help="A file; for a folder of pictures, a folder.")
-@click.option("--native", is_flag=True, help="RKNN's pass-through buffer: normalized, quantized, rows padded.")
+@click.option("--native", is_flag=True, help="The NPU's own buffer: normalized, quantized, rows padded.")
 @flags.attributes
 @flags.description
 @flags.target
@@ -252,11 +253,8 @@ def settings(model: str | None, as_json: bool, **options: Any) -> None:
 @flags.json
 def pack(model: str, image: str, output: str, as_json: bool, **options: Any) -> None:
     """Write the exact bytes that the board wants, or a calibration set."""
-    _finish(
-        prepfold.pack(model, image, output, progress=with_progress, **flags.given(options)),
-        terminal.show_packed,
-        as_json,
-    )
+    result = prepfold.pack(model, image, output, progress=with_progress, **flags.given(options))
+    _finish(result, terminal.show_packed, as_json)
 
 
 @main.command()
@@ -287,7 +285,7 @@ def unpack(dump: str, output: str, as_json: bool, **options: Any) -> None:
 @click.option("--board-quant", metavar="SCALE,ZP", help="Dequantize the outputs with (q - ZP) * SCALE.")
 @flags.calibration
 @click.option("--board-input", metavar="FILE", help="The buffer that was fed, to hold against what pack writes.")
-@click.option("--native", is_flag=True, help="That buffer is for RKNN's pass-through.")
+@click.option("--native", is_flag=True, help="That buffer is the NPU's own, as from pack --native.")
 @flags.tail
 @click.option("--no-pairs", is_flag=True, help="Try single mistakes only, which is faster.")
 @flags.description

@@ -64,7 +64,9 @@ description = _group(
 )
 target = _flag("--target", "T", "A chip from `prepfold targets`, or a TOML file. audit takes several.", multiple=True)
 precision = _flag("--precision", "int8|fp16", "How the vendor will compile. [int8 where the chip has it]")
-attributes = click.option("--attr", "attributes", metavar="LINE", help="The tensor's line, as RKNN's demos print it.")
+attributes = click.option(
+    "--attr", "attributes", metavar="LINE", help="The tensor's line, as the vendor's demos print it."
+)
 rewriting = _group(
     precision,
     _flag("--preprocess", "auto|fold|insert|vendor", "Where the steps go. [auto]"),
@@ -75,7 +77,7 @@ rewriting = _group(
     _flag("--lowering", "[NODE:]NAME", "Rewrite this Resize, or all, in this way. Repeatable.", multiple=True),
 )
 toolchain = _group(
-    _flag("--toolchain", "PYTHON", "An interpreter with the vendor's real compiler: rknn-toolkit2 or hb_mapper."),
+    _flag("--toolchain", "PYTHON", "An interpreter with the vendor's compiler, docker:IMAGE, or a command."),
     _flag("--timeout", "SECONDS", "The time that the compiler may take for one model."),
 )
 report = _flag(
@@ -89,10 +91,6 @@ judging = _group(
     ),
     _flag("--accept", "PATTERN", "A known finding: RULE, OP, NODE or RULE@NODE, with *. Repeatable.", multiple=True),
     report,
-)
-rknn = _group(
-    _flag("--rknn-python", "PATH", "As --toolchain, for Rockchip's targets alone."),
-    _flag("--rknn-timeout", "SECONDS", "As --timeout.", type=click.FloatRange(min=0, min_open=True, max=1e6)),
 )
 passes = click.option(
     "--pass", "passes", multiple=True, metavar="FILE.py[:FUNCTION]", help="Your own onnx-graphsurgeon pass. Repeatable."
@@ -127,5 +125,10 @@ def as_words(flags: dict[str, Any]) -> list[str]:
     for key, value in given(flags).items():
         name = "--pass" if key == "passes" else f"--{key.removesuffix('_file').replace('_', '-')}"
         for each in value if isinstance(value, tuple) else [value]:
-            words += [name.replace("--", "--" if each else "--no-")] if isinstance(each, bool) else [name, str(each)]
+            if not isinstance(each, bool):
+                words += [name, str(each)]
+            elif each:
+                words.append(name)
+            else:
+                words.append(name.replace("--", "--no-"))
     return words

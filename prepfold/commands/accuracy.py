@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepfold.building.forecasting import Forecaster
-from prepfold.building.samples import TestSet
-from prepfold.building.setup import NO_CALIBRATION, start, with_static_shapes
-from prepfold.conversion.lowered import LoweredModel
+from prepfold.building.forecasting import forecast
+from prepfold.building.source import NO_CALIBRATION, SourceModel, with_static_shapes
 from prepfold.errors import InputError
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
 from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.inputs.file_reading import doubts_about_file
 from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
@@ -53,13 +49,12 @@ def accuracy(
     calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
     if not calibrating.samples:
         raise InputError(f"{NO_CALIBRATION}.")
-    given = start(model, original, with_static_shapes(original, request), (calibrating, testing), passes, progress)
+    request = with_static_shapes(original, request)
+    source = SourceModel.of(model, original, request, calibrating, testing, passes, progress)
     with blaming_if_broken(original):
-        converted = LoweredModel.of(original, given.job, given.own, given.tail, progress)
-        notes = [*given.notes, *doubts_about_file(request, original.inputs)]
-        notes += [each for outcome in converted.outcomes.values() for each in outcome.warnings]
+        lowered, pictures = source.lowered(), source.pictures
+        notes = [*source.notes, *lowered.warnings()]
         try:
-            forecaster = Forecaster.of(converted, calibrating.samples)
-            return forecaster.forecast(TestSet.of(converted, given.pictures, Path()), notes)
+            return forecast(lowered, pictures.calibration, pictures.tests, pictures.source, notes)
         except RunError as error:
             raise InputError(f"A forecast runs the model, and onnxruntime cannot: {error}.") from error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prepfold.conversion.outlook import with_outlook
 from prepfold.conversion.overhead import overhead_warnings
@@ -16,13 +16,15 @@ from prepfold.graph.storage import ModelLike, load_graph
 from prepfold.inputs.of_model import with_training_file
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
-from prepfold.options.keywords import AuditOptions, Progress
-from prepfold.options.request import AUDIT, read_options
+from prepfold.options import values
+from prepfold.options.keywords import Progress, ToolchainOptions
+from prepfold.options.request import TOOLCHAIN, read_options
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.manager import LAST_PREPARATION, final, run_passes, the_cut
 from prepfold.preprocess.record import METADATA_KEY
 from prepfold.results import Assessment, Audit, Finding
 from prepfold.targets.findings import Judged
+from prepfold.vendors.registry import vendor_flags
 from prepfold.verification.soundness import blaming_if_broken
 
 if TYPE_CHECKING:
@@ -34,13 +36,20 @@ def audit(
     *,
     images: Sequence[PathLike] = (),
     progress: Progress = iter,
-    **options: Unpack[AuditOptions],
+    **options: Unpack[ToolchainOptions],
 ) -> Audit:
     """List what each `target` objects to in a model, and whether `convert` with the same options cures it.
 
-    A vendor's `from_file` is checked as it stands. `images` are pictures, or folders of them, to measure ranges on.
+    A vendor's `from_file` is checked as it stands, with that vendor's own flags as further keywords.
+    `images` are pictures, or folders of them, to measure ranges on.
     """
-    request = read_options(options, AUDIT)
+    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    own = {
+        flag.key: values.choice(flag.choices)(flag.name, given.pop(flag.key))
+        for flag in vendor_flags()
+        if flag.key in given
+    }
+    request = replace(read_options(given, TOOLCHAIN), vendor_options=own)
     if not request.target:
         raise InputError("An audit needs a chip. Add --target; `prepfold targets` lists them.")
     graph = load_graph(model)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepfold.building.artifacts import Delivery
+from prepfold.building.artifacts import Artifacts
+from prepfold.building.attempts import Attempts
 from prepfold.building.compiler import Compiler
 from prepfold.building.goal import USUAL_COST, Goal
 from prepfold.building.paths import BuildPaths
-from prepfold.building.setup import NO_CALIBRATION, start, with_static_shapes
+from prepfold.building.source import NO_CALIBRATION, SourceModel, with_static_shapes
 from prepfold.building.tuning import Tuner
-from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph
 from prepfold.graph.patterns import is_quantized
@@ -27,11 +27,12 @@ from prepfold.options import values
 from prepfold.options.keywords import Progress, ToolchainOptions
 from prepfold.options.request import TOOLCHAIN, read_options
 from prepfold.passes.user import UserPass, pass_files
-from prepfold.results import Build
+from prepfold.results import Build, Candidate
 from prepfold.runners.runners import Runners
-from prepfold.targets.files import Chip, read_target
-from prepfold.vendors.launching import tool_for, toolchain_for
-from prepfold.vendors.toolchain import Backend
+from prepfold.targets.files import Chip
+from prepfold.vendors.backend import Backend
+from prepfold.vendors.registry import backend_of, read_target, vendor_of
+from prepfold.vendors.toolchain import started
 from prepfold.verification.soundness import blaming_if_broken
 
 if TYPE_CHECKING:
@@ -65,50 +66,57 @@ def build(
     request = read_options(options, TOOLCHAIN, defaults={"cut": ("auto",)})
     if not request.only_target:
         raise InputError("A build needs a chip. Add --target; `prepfold targets` lists them.")
-    chip, layout = read_target(request.only_target, request.precision)[0], BuildPaths(Path(output))
-    tool, original = tool_for(chip), load_graph(model)
+    chip, paths = read_target(request.only_target, request.precision)[0], BuildPaths(Path(output))
+    backend, original = backend_of(chip), load_graph(model)
     request = with_training_file(request, original, model, feeds_pictures=True)
-    level, goal = _level(tool, optimize), _goal(tune, max_cost, min_snr)
+    level, goal = _level(backend, optimize), _goal(tune, max_cost, min_snr)
     if tune:
-        _check_tunable(chip, tool, original)
-    if layout.artifact.suffix.lower() == ".onnx":
-        raise InputError(f"-o names the chip's own model, such as {layout.beside(tool.suffix if tool else '.om')}.")
+        _check_tunable(chip, backend, original)
+    if paths.artifact.suffix.lower() == ".onnx":
+        raise InputError(f"-o names the chip's own model, such as {paths.beside(vendor_of(chip).model_suffix)}.")
     calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
-    sources = [model, *original.data_files, *request.files, *calibrating.files, *testing.files, *pass_files(passes)]
-    runners = Runners.of(runner, layout.artifact, [*testing.files, *calibrating.files])
-    outputs = Outputs(output, sources, is_build=True)
-    layout.claim(outputs, original, chip, bool(calibrating.samples))
+    pictures = [*testing.files, *calibrating.files]
+    runners = Runners.of(runner, paths.artifact, pictures)
+    outputs = Outputs(output, [model, *original.data_files, *request.files, *pictures, *pass_files(passes)], True)
+    paths.claim(outputs, original, chip, bool(calibrating.samples))
     outputs.claim(runners.paths)
-    with toolchain_for(chip, request.toolchain, request.timeout) if tool else nullcontext() as toolchain:
-        if tool and chip.precision == "int8" and not calibrating.samples and not is_quantized(original):
-            raise InputError(NO_CALIBRATION + ("; or --precision fp16." if "fp16" in chip.precisions else "."))
-        request = with_static_shapes(original, request) if tool else request
-        given = start(model, original, request, (calibrating, testing), passes, progress)
-        runners.check(original, given.job)
-        delivery = Delivery(layout, outputs, given.notes, runners)
+
+    with started(backend, request.toolchain, request.timeout) if backend else nullcontext() as toolchain:
+        if toolchain:
+            if chip.precision == "int8" and not calibrating.samples and not is_quantized(original):
+                raise InputError(NO_CALIBRATION + ("; or --precision fp16." if "fp16" in chip.precisions else "."))
+            request = with_static_shapes(original, request)
+        source = SourceModel.of(model, original, request, calibrating, testing, passes, progress)
+        runners.check(original, source.job)
+        artifacts = Artifacts(paths, outputs, runners, source.notes)
         with blaming_if_broken(original):
             if toolchain is None:
-                result = delivery.not_compiled(
-                    LoweredModel.of(original, given.job, given.own, given.tail, progress), calibrating.samples
-                )
+                result = artifacts.without_compiler(source.lowered(), calibrating.samples)
             else:
                 if "c" in runners.languages:  # Before the compiler's minutes are spent.
-                    runners.try_tail(LoweredModel.of(original, given.job, given.own, given.tail, progress))
-                pictures = given.pictures.with_some_held_out() if tune else given.pictures
-                workshop = Compiler(toolchain, layout, pictures, level, strict, progress)
-                search = replace(workshop.search(original, given.own, on_step), tail=given.tail)
-                best = search.best(given.job)
-                best, candidates = Tuner(workshop, search, goal).best(best) if tune and best.built else (best, ())
-                result = delivery.compiled(workshop, search, workshop.finished(search, best))
-                result = replace(result, candidates=candidates)
+                    runners.try_tail(source.lowered())
+                tests = source.pictures.with_some_held_out() if tune else source.pictures
+                compiler = Compiler(toolchain, paths, tests.or_synthetic(toolchain.scratch), level, progress)
+                result = _compiled(Attempts(source, compiler, on_step, strict), goal if tune else None, artifacts)
     problem = result.problem or _shortfall(result, goal, strict)
     return replace(result, passed=not problem, problem=problem)
 
 
-def _level(tool: Backend | None, asked: str | int | None) -> str | None:
-    if asked is None or tool is None:
+def _compiled(attempts: Attempts, goal: Goal | None, artifacts: Artifacts) -> Build:
+    best = attempts.best()
+    candidates: tuple[Candidate, ...] = ()
+    if goal and best.built:
+        best, candidates = Tuner(attempts.source, attempts.compiler, goal, attempts.say).best(best)
+    best = attempts.finished(best)
+    result = artifacts.of_success(best) if best.built else artifacts.of_failure(best, attempts)
+    tried = tuple(each.as_attempt(chosen=each is best and best.built) for each in attempts.trials)
+    return replace(result, attempts=tried, candidates=candidates)
+
+
+def _level(backend: Backend | None, asked: str | int | None) -> str | None:
+    if asked is None or backend is None:
         return None
-    levels = {each.lower(): each for each in tool.levels}
+    levels = {each.lower(): each for each in backend.levels}
     return levels[values.choice(levels)("--optimize", asked)]
 
 
@@ -120,18 +128,21 @@ def _goal(tune: bool, max_cost: float | None, min_snr: float | None) -> Goal:
     return Goal(max_cost or USUAL_COST, min_snr)
 
 
-def _check_tunable(chip: Chip, tool: Backend | None, original: Graph) -> None:
-    if tool is None:
+def _check_tunable(chip: Chip, backend: Backend | None, original: Graph) -> None:
+    if not (backend and backend.simulates):
         raise InputError(
             f"--tune needs the vendor's simulator, and prepfold cannot run {chip.name}'s. "
             "`prepfold accuracy` names the layers to keep in 16 bits."
         )
-    if chip.precision != "int8" or is_quantized(original):
-        what = "the model brings its own scales" if chip.precision == "int8" else f"this build is {chip.precision}"
-        raise InputError(f"--tune chooses how to quantize, and {what}. Leave it out.")
+    if chip.precision != "int8":
+        raise InputError(f"--tune chooses how to quantize, and this build is {chip.precision}. Leave it out.")
+    if is_quantized(original):
+        raise InputError("--tune chooses how to quantize, and the model brings its own scales. Leave it out.")
 
 
 def _shortfall(result: Build, goal: Goal, strict: bool) -> str | None:
+    if result.artifact and not result.accuracy:
+        return "its results are unchecked, since the compiler has no simulator or onnxruntime cannot run the original"
     if strict and result.cpu_layers:
         return f"--strict allows no layer on the CPU, and there are {len(result.cpu_layers)}"
     if strict and result.artifact and result.cpu_layers is None:

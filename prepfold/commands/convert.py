@@ -15,8 +15,8 @@ from prepfold.inputs.of_model import with_training_file
 from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
-from prepfold.options.keywords import CompilerOptions, Progress
-from prepfold.options.request import COMPILER, read_options
+from prepfold.options.keywords import Progress, ToolchainOptions
+from prepfold.options.request import TOOLCHAIN, read_options
 from prepfold.passes.job import make_job
 from prepfold.passes.user import UserPass, pass_files, user_passes
 from prepfold.results import Conversion
@@ -35,7 +35,7 @@ def convert(
     images: Sequence[PathLike] = (),
     runner: str | Sequence[str] = (),
     progress: Progress = iter,
-    **options: Unpack[CompilerOptions],
+    **options: Unpack[ToolchainOptions],
 ) -> Conversion:
     """Run the passes, verifying each, and write the result to `output` if one is named.
 
@@ -46,7 +46,7 @@ def convert(
     Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully or
     one of `passes` changes the results.
     """
-    request = read_options(options, COMPILER)
+    request = read_options(options, TOOLCHAIN)
     original = load_graph(model)
     request = with_training_file(request, original, model, feeds_pictures=bool(runner))
     pictures = PictureSet.of(images)
@@ -62,8 +62,8 @@ def convert(
         runners.check(original, job)
     with blaming_if_broken(original):
         converted = LoweredModel.of(original, job, user_passes(passes, job.probes), tail, progress)
-        settings = converted.settings(order := converted.order(path))
-        code = runners.code(converted, order) if runners else Code()
+        settings = converted.settings(spec := converted.spec(path))
+        code = runners.code(converted, spec) if runners else Code()
         if path and runners:
             files, outputs = converted.files(path, settings) | code.files, Outputs(path, sources)
             outputs.claim([*files, tail_path(path), *runners.paths])

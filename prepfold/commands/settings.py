@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from prepfold.errors import InputError, Refusal
 from prepfold.inputs.describing import Input, describe_inputs
 from prepfold.inputs.file_reading import check_file_is_right, doubts_about_file
-from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.inputs.training_files import chosen, under_flags
 from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike
@@ -22,17 +20,17 @@ from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import Imported
 from prepfold.preprocess.record import Record
 from prepfold.results import Settings
-from prepfold.targets.files import Chip, read_target
-from prepfold.vendors.base import UNNAMED_MODEL, ModelSpec, Port
-from prepfold.vendors.registry import VENDORS
+from prepfold.targets.files import Chip
+from prepfold.vendors.registry import VendorFile, read_target, vendors
+from prepfold.vendors.spec import UNNAMED_MODEL, ModelSpec, Port
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from prepfold.graph import Graph
     from prepfold.graph.storage import ModelLike
 
 _MOST_INPUTS = 64
-_Ports = Callable[[Request, str, Chip | None], list[Port]]
 
 
 def settings(
@@ -49,47 +47,52 @@ def settings(
     for each inference.
     """
     request = read_options(options)
-    chip = read_target(request.only_target, request.precision)[0] if request.only_target else None
-    request, ports, record, data_files, own_order = (
-        (_without_model(request), _imagined_ports, Record(), (), ModelSpec(()))
-        if model is None
-        else _of_model(model, request)
-    )
-    chip = chip or (read_target(record.target, request.precision or record.precision)[0] if record.target else None)
+    if model is None:
+        graph, record, request = None, Record(), _without_model(request)
+    else:
+        from prepfold.graph.storage import load_graph
+        from prepfold.inputs.of_model import with_training_file
+
+        graph = load_graph(model)
+        record, request = Record.of(graph.metadata), with_training_file(request, graph, model, feeds_pictures=True)
+    chip = None
+    if request.only_target:
+        chip, _ = read_target(request.only_target, request.precision)
+    elif record.target:
+        chip, _ = read_target(record.target, request.precision or record.precision)
     if not (vendor := vendor or (chip.vendor if chip else None)):
-        raise InputError(f"Say whose settings are wanted with --for: {', '.join(VENDORS)}.")
-    vendor = values.choice(VENDORS)("--for", vendor)
-    own = VENDORS[vendor]
+        raise InputError(f"Say whose settings are wanted with --for: {', '.join(vendors())}.")
+    vendor = values.choice(vendors())("--for", vendor)
+    own = vendors()[vendor]
     if dynamic and not own.has_dynamic_stage:
-        able = " or ".join(name for name, each in VENDORS.items() if each.has_dynamic_stage)
+        able = " or ".join(name for name, each in vendors().items() if each.has_dynamic_stage)
         raise InputError(f"--dynamic is for {able.upper()}. Use it with --for {able}.")
     if request.target and chip and chip.vendor != vendor and not own.is_library:
         raise InputError(f"{chip.name} takes no {vendor} settings. Drop --target or --for.")
     if chip is None or chip.vendor != vendor:
         file = VendorFile.open(request.from_file) if request.from_file else None
         chip = own.assumed_chip(request.precision, file.text if file and file.vendor == vendor else None)
-    path = PurePath(model) if isinstance(model, str | os.PathLike) else UNNAMED_MODEL
-    file_path = PurePath(output) if output else None
-    order = replace(
-        own_order, ports=ports(request, vendor, chip), chip=chip, model=path, file=file_path, dynamic=dynamic
-    )
-    if not order.stages and not (model is not None and own.builds_model):
+    spec = _spec_of(graph, request, vendor, chip) if graph else ModelSpec(_imagined_ports(request, vendor, chip), chip)
+    spec = replace(spec, file=PurePath(output) if output else None, dynamic=dynamic)
+    if isinstance(model, str | os.PathLike):
+        spec = replace(spec, model=PurePath(model))
+    if not spec.stages and not (model is not None and own.builds_model):
         raise InputError(_nothing_to_set(request, record))
     try:
-        result = own.write(order)
+        result = own.settings(spec)
     except Refusal as refusal:
         raise InputError(
             f"{vendor} cannot express this: {refusal}. `prepfold convert` does in the graph what the vendor cannot, "
             "and writes the settings for the rest."
         ) from None
-    notes = doubts_about_file(request, [port.name for port in order.ports])
+    notes = doubts_about_file(request, [port.name for port in spec.ports])
     notes += [
         f"The application must first fit its pictures to {port.name!r}: {d.fitting}, {d.filtering}."
-        for _, port, d in order.stages
+        for _, port, d in spec.stages
         if d.is_fitted_by_application
     ]
     if output is not None:
-        write_output(output, result.text.encode(), [model, *data_files, *request.files])
+        write_output(output, result.text.encode(), [model, *request.files, *(graph.data_files if graph else ())])
     return replace(result, notes=(*notes, *result.notes), file=str(output) if output else None)
 
 
@@ -141,36 +144,21 @@ def _imagined_ports(request: Request, vendor: str, chip: Chip | None) -> list[Po
     if request.from_file:
         check_file_is_right(request, [Port(name, each.shape or ()) for name, each in inputs.items()])
     described = describe_inputs(inputs, request, vendor, chip)
-    return [
-        Port(
-            name,
-            _sized(each.shape or (), described[name]) if name in described else each.shape or (),
-            described.get(name),
-        )
-        for name, each in inputs.items()
-    ]
+    return [_port(name, each.shape or (), described.get(name)) for name, each in inputs.items()]
 
 
-def _sized(shape: tuple[int | str, ...], d: Description) -> tuple[int | str, ...]:
+def _port(name: str, shape: tuple[int | str, ...], d: Description | None) -> Port:
+    if d is None:
+        return Port(name, shape)
     sizes = dict(zip("wh", d.model_size or (), strict=False))
-    return tuple(sizes.get(axis, dim) for axis, dim in zip(d.model_layout, shape, strict=True))
+    return Port(name, tuple(sizes.get(axis, dim) for axis, dim in zip(d.model_layout, shape, strict=True)), d)
 
 
-def _of_model(model: ModelLike, request: Request) -> tuple[Request, _Ports, Record, Iterable[Path], ModelSpec]:
-    from prepfold.graph.storage import load_graph
-    from prepfold.inputs.of_model import describe_model, pinned_shapes, with_training_file
+def _spec_of(graph: Graph, request: Request, vendor: str, chip: Chip | None) -> ModelSpec:
+    from prepfold.inputs.of_model import describe_model, pinned_shapes
     from prepfold.inputs.stage import spec_for
 
-    graph = load_graph(model)
-
-    def ports(request: Request, vendor: str, chip: Chip | None) -> list[Port]:
-        shapes = pinned_shapes(graph, request)
-        described = describe_model(graph, request, shapes, vendor, chip)
-        own = spec_for(graph, chip, PurePath()).ports
-        return [
-            replace(each, shape=shapes.get(each.name, each.shape), stage=described.get(each.name, each.stage))
-            for each in own
-        ]
-
-    request = with_training_file(request, graph, model, feeds_pictures=True)
-    return request, ports, Record.of(graph.metadata), graph.data_files, spec_for(graph, None, PurePath())
+    spec, shapes = spec_for(graph, chip, UNNAMED_MODEL), pinned_shapes(graph, request)
+    stages = describe_model(graph, request, shapes, vendor, chip)
+    ports = [replace(p, shape=shapes.get(p.name, p.shape), stage=stages.get(p.name, p.stage)) for p in spec.ports]
+    return replace(spec, ports=ports)

@@ -4,9 +4,9 @@ import os
 
 from prepfold.io.reading import PathLike
 from prepfold.results import RuleInfo, TargetInfo, Targets
-from prepfold.targets.catalog import load_target
-from prepfold.targets.files import builtin_names
 from prepfold.targets.target import Rule, Target
+from prepfold.vendors.catalog import load_target
+from prepfold.vendors.registry import builtin_names
 
 
 def list_targets(target: PathLike | None = None) -> Targets:

@@ -15,7 +15,7 @@ from prepfold.io.reading import PathLike, read_array, read_bytes
 from prepfold.options import values
 from prepfold.preprocess.reference import Array
 from prepfold.results import Unpacked
-from prepfold.vendors.buffers import CHANNEL_BLOCKS, DTYPES, Layout
+from prepfold.vendors.buffers import CHANNEL_BLOCKS, DTYPES, BufferLayout
 from prepfold.vendors.tensor_attributes import Attributes
 
 LAYOUTS = ("nchw", "nhwc", "nc1hwc2", "nc1hwc0")
@@ -116,16 +116,16 @@ def _bytes_of(dump: PathLike, item: np.dtype[Any]) -> bytes:
     return cast.tobytes()
 
 
-def _layouts(dims: tuple[int, ...], block: int | None, stride: int) -> list[Layout]:
+def _layouts(dims: tuple[int, ...], block: int | None, stride: int) -> list[BufferLayout]:
     """The size can settle the block or the stride, but not both."""
     width = dims[3]
     if 0 < stride < width:
         raise InputError(f"A row of {stride} pixels cannot hold a width of {width}. Check --w-stride and --shape.")
     if not block:
-        return [Layout(dims, each, stride or width) for each in CHANNEL_BLOCKS]
+        return [BufferLayout(dims, each, stride or width) for each in CHANNEL_BLOCKS]
     if stride:
-        return [Layout(dims, block, stride)]
-    return [Layout(dims, block, each) for each in {width + -width % alignment for alignment in _ROW_ALIGNMENTS}]
+        return [BufferLayout(dims, block, stride)]
+    return [BufferLayout(dims, block, each) for each in {width + -width % alignment for alignment in _ROW_ALIGNMENTS}]
 
 
 def _encoded(array: Array, path: Path) -> bytes:

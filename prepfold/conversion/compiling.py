@@ -1,66 +1,79 @@
-"""Laying a model out as its vendor's tool wants it, running that, and reading the result by the target's rules."""
+"""Putting a graph before a vendor's compiler, and reading the result by the target's rules."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from prepfold.errors import InputError
-from prepfold.graph import Graph, is_static
+from prepfold.graph import Array, Graph, is_static
 from prepfold.graph.storage import model_files
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.feeding import Feeding
 from prepfold.inputs.stage import spec_for
-from prepfold.io.writing import write_scratch
 from prepfold.preprocess.description import Description
 from prepfold.results import CompiledLayer, CompilerReport
 from prepfold.targets.findings import Judged
 from prepfold.targets.target import Target
-from prepfold.vendors.base import Tensors
+from prepfold.vendors.backend import Blob, CompileJob, Tensors, ToolchainRun
 from prepfold.vendors.registry import vendor_of
-from prepfold.vendors.toolchain import Project, Toolchain, ToolchainRun
+from prepfold.vendors.spec import UNNAMED_MODEL, ModelSpec
+from prepfold.vendors.toolchain import Toolchain
 
 
-def run_project(toolchain: Toolchain, project: Project, target: Target) -> ToolchainRun:
-    """Writes the model and the settings first. The calibration set must be there."""
-    order = project.order
-    assert order.file
-    settings = {Path(order.file): [vendor_of(target).write(order).text.encode()]}
-    write_scratch(settings | model_files(project.graph, Path(order.model)))
-    compiled, ending = toolchain.run(project)
-    result = compiled.compilation
-    meanings = [
-        found[0] for rule in target.log_rules if (rule.fails or not result.built) and (found := rule.read(compiled.log))
-    ]
-    if result.built and not meanings:
-        return replace(compiled, compilation=replace(result, layers=_traced(result.layers, project.graph, target)))
-    error = ending or ": ".join(filter(None, (*meanings[:1], result.error)))
-    return replace(compiled, compilation=replace(result, built=False, error=error), artifact=None, outputs=())
+def compile_job(graph: Graph, spec: ModelSpec, calibration: Sequence[Blob], samples: Sequence[Blob]) -> CompileJob:
+    """The paths in `spec` are bare names."""
+    files = {str(path): b"".join(content) for path, content in model_files(graph, Path(spec.model)).items()}
+    files[str(spec.file)] = vendor_of(spec.chip).settings(spec).text.encode()
+    return CompileJob(spec, files, [node.label for node in graph.nodes], graph.outputs, calibration, samples)
+
+
+def stored_samples(toolchain: Toolchain, samples: Sequence[Iterable[Array]]) -> tuple[Blob, ...]:
+    """For the simulator. Each sample's inputs are made only as it is written."""
+
+    def archive(inputs: Iterable[Array]) -> Iterator[bytes]:
+        np.savez(stream := io.BytesIO(), *inputs)
+        yield stream.getvalue()
+
+    return toolchain.store({Path(f"{number}.npz"): archive(inputs) for number, inputs in enumerate(samples)})
+
+
+def explained(run: ToolchainRun, graph: Graph, target: Target) -> ToolchainRun:
+    """With each layer's node, or with what the log's lines mean. Some mean that a written model is broken."""
+    report = run.report
+    rules = (rule for rule in target.log_rules if rule.fails or not report.built)
+    meanings = [found[0] for rule in rules if (found := rule.read(run.log))]
+    if meanings:
+        error = ": ".join(filter(None, (meanings[0], report.error)))
+        return replace(run, report=replace(report, built=False, error=error), artifact=None, simulations=())
+    return replace(run, report=replace(report, layers=_traced(report.layers, graph, target)))
 
 
 def compile_on_noise(toolchain: Toolchain, graph: Graph, target: Target) -> CompilerReport:
     """Which is enough to learn what builds, and where each layer lands."""
-    return simulate(toolchain, graph, target, [_noise(graph)], []).compilation
+    return simulate(toolchain, graph, target, [_noise(graph)], []).report
 
 
 def simulate(
     toolchain: Toolchain, graph: Graph, target: Target, calibration: Sequence[Tensors], inputs: Sequence[Tensors]
 ) -> ToolchainRun:
     """On tensors as the calibration set holds them, at the quickest level of optimization."""
-    folder, graph = toolchain.new_folder(), with_node_names(graph)
-    samples = [tuple(folder / f"{n}.{k}.npy" for k in range(len(graph.inputs))) for n in range(len(calibration))]
-    for files, tensors in zip(samples, calibration, strict=True):
+    graph = with_node_names(graph)
+    spec = spec_for(graph, target, UNNAMED_MODEL, UNNAMED_MODEL.with_suffix(vendor_of(target).suffix))
+    spec = replace(spec, optimize=toolchain.backend.quick_level, values_matter=bool(inputs))
+    arrays = [
+        tuple(toolchain.scratch / f"{n}.{k}.npy" for k in range(len(spec.ports))) for n in range(len(calibration))
+    ]
+    for files, tensors in zip(arrays, calibration, strict=True):
         for file, name in zip(files, graph.inputs, strict=True):
             np.save(file, tensors[name])
-    as_they_are = [
-        Feeding(name, graph.shape(name) or (), str(graph.dtype(name)), None, None, Description())
-        for name in graph.inputs
-    ]
-    order = spec_for(graph, target, folder / "model.onnx", folder / f"model{vendor_of(target).suffix}")
-    write_scratch(CalibrationSet(as_they_are, target, samples).files(folder / order.calibration, iter))
-    order = replace(order, optimize=toolchain.tool.quick_level, values_matter=bool(inputs))
-    return run_project(toolchain, Project(graph, order, inputs, inputs), target)
+    as_they_are = [Feeding(port.name, port.shape, port.dtype, None, None, Description()) for port in spec.ports]
+    stored = toolchain.store(CalibrationSet(as_they_are, target, arrays).files(Path(spec.calibration)))
+    convert = toolchain.backend.simulator_input
+    samples = [[convert(port, each[port.name], each[port.name]) for port in spec.ports] for each in inputs]
+    return explained(toolchain.run(compile_job(graph, spec, stored, stored_samples(toolchain, samples))), graph, target)
 
 
 def with_node_names(graph: Graph) -> Graph:

@@ -1,6 +1,6 @@
 """A model that has been through the passes, and what is said and written about it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -28,8 +28,8 @@ from prepfold.preprocess.description import Description
 from prepfold.quantization.plan import Plan
 from prepfold.results import BoxMapping, Check, CompilerReport, Conversion, PassReport, Rounding, Settings
 from prepfold.targets.findings import Judged
-from prepfold.vendors.base import UNNAMED_MODEL, ModelSpec
 from prepfold.vendors.registry import vendor_of
+from prepfold.vendors.spec import UNNAMED_MODEL, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -75,20 +75,20 @@ class LoweredModel:
         """For the body, or for another version of the model."""
         return Feeds(calibration_set(self.graph, self.job.target, samples), self.job.probes, graph or self.graph)
 
-    def order(self, output: Path | None) -> ModelSpec:
+    def spec(self, output: Path | None) -> ModelSpec:
         file = output.with_suffix(vendor_of(self.job.target).suffix) if output else None
         return spec_for(self.graph, self.job.target, output or UNNAMED_MODEL, file)
 
-    def settings(self, order: ModelSpec) -> Settings | None:
+    def settings(self, spec: ModelSpec) -> Settings | None:
         if self.job.target.vendor is None:
             return None
         try:
-            written = vendor_of(self.job.target).write(order)
+            written = vendor_of(self.job.target).settings(spec)
         except Refusal as refusal:
             raise InputError(
                 f"No settings can be written for {self.job.target.name}: {refusal}. Convert the original model."
             ) from None
-        file = str(order.file) if order.file and written.text else None
+        file = str(spec.file) if spec.file and written.text else None
         return replace(written, notes=(*self.job.notes, *written.notes), file=file)
 
     def files(self, output: Path, settings: Settings | None) -> dict[Path, Content]:
@@ -99,14 +99,22 @@ class LoweredModel:
             files[Path(settings.file)] = [settings.text.encode()]
         return files
 
+    def warnings(self) -> Iterator[str]:
+        request = self.job.request
+        if request.from_file and not self.job.record.inputs:
+            yield f"{request.from_file} holds no preprocessing"
+        if TAIL_KEY in self.graph.metadata and not self.tail:
+            yield "The model is a body, and its tail was not found."
+        yield from doubts_about_file(request, self.original.inputs)
+        for outcome in self.outcomes.values():
+            yield from outcome.warnings
+
     def report(
         self, output: Path | None, settings: Settings | None, compilation: CompilerReport | None, notes: Sequence[str]
     ) -> Conversion:
         job, request, graph, cut, outcomes = self.job, self.job.request, self.graph, self.cut, self.outcomes
         before, after = (Judged(each, replace(job.target, observed={}), cut.ruin) for each in (self.prepared, graph))
         assessment, findings = assess(request, before, after, after.findings(), compilation, graph)
-        is_unused = request.from_file and not job.record.inputs
-        is_orphan = TAIL_KEY in graph.metadata and not self.tail
         return Conversion(
             output=str(output) if output else None,
             tail=str(tail_path(output)) if self.tail and output else None,
@@ -121,14 +129,7 @@ class LoweredModel:
             inputs={name: f"{graph.dtype(name)} {shape_text(graph.shape(name))}" for name in graph.inputs},
             findings=findings,
             fail_on=request.fail_on,
-            warnings=(
-                *([f"{request.from_file} holds no preprocessing"] if is_unused else []),
-                *(["The model is a body, and its tail was not found."] if is_orphan else []),
-                *notes,
-                *doubts_about_file(request, self.original.inputs),
-                *(warning for outcome in outcomes.values() for warning in outcome.warnings),
-                *overhead_warnings(outcomes, job),
-            ),
+            warnings=(*notes, *self.warnings(), *overhead_warnings(outcomes, job)),
             settings=settings,
             vendor_rounding=self.rounding,
             box_mappings={name: mapping for name, d in job.record.inputs.items() if (mapping := _box_mapping(d))},

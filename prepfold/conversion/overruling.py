@@ -10,20 +10,20 @@ from prepfold.results import CompilerReport, Finding
 from prepfold.targets.findings import finding
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import Source, Verdict
-from prepfold.vendors.launching import tool_for, toolchain_for
+from prepfold.vendors.registry import backend_of, builtin_names, read_target
+from prepfold.vendors.toolchain import started
 
 
 def check_compiler(targets: Sequence[Target], request: Request) -> None:
-    if request.rknn_python and not any(_interpreter(target, request) for target in targets):
-        raise InputError("--rknn-python runs Rockchip's compiler. Name a Rockchip chip with --target.")
-    if request.toolchain and not any(map(tool_for, targets)):
-        raise InputError("--toolchain runs Rockchip's compiler or Horizon's hb_mapper. Name such a chip with --target.")
+    if request.toolchain and not any(map(backend_of, targets)):
+        able = ", ".join(name for name in builtin_names() if backend_of(read_target(name)[0]))
+        raise InputError(f"--toolchain runs the real compiler for {able}. Name such a chip with --target.")
 
 
 def ask_compiler(graph: Graph, target: Target, request: Request) -> CompilerReport | None:
-    if (python := _interpreter(target, request)) is None:
+    if not (request.toolchain and (backend := backend_of(target))):
         return None
-    with toolchain_for(target, python, request.timeout or request.rknn_timeout) as toolchain:
+    with started(backend, request.toolchain, request.timeout) as toolchain:
         return compile_on_noise(toolchain, graph, target)
 
 
@@ -62,8 +62,3 @@ def _is_doubt(each: Finding) -> bool:
         and each.rule != "unlisted"
         and (each.op_type == "Input" or each.evidence != "measured")
     )
-
-
-def _interpreter(target: Target, request: Request) -> str | None:
-    own = request.rknn_python if target.vendor == "rknn" else None
-    return (own or request.toolchain) if tool_for(target) else None

@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePath
 
 import numpy as np
 
-from prepfold.errors import InputError, in_file
+from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
 from prepfold.inputs.describing import describe_inputs
 from prepfold.inputs.file_reading import doubts_about_order
-from prepfold.inputs.frameworks.registry import VendorFile
-from prepfold.inputs.of_model import inputs_of
+from prepfold.inputs.of_model import inputs_of, ports_of
 from prepfold.inputs.own_normalization import cure_for_twice
-from prepfold.inputs.stage import spec_for
 from prepfold.options.request import Request
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import Misfit, Unfollowed
@@ -23,23 +20,22 @@ from prepfold.results import Finding
 from prepfold.targets.findings import finding
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import Source, Verdict
-from prepfold.vendors.base import Checking, per_channel, swaps
-from prepfold.vendors.registry import VENDORS
+from prepfold.vendors.registry import VendorFile
+from prepfold.vendors.spec import Checking
+from prepfold.vendors.stages import per_channel, swaps
 
 _OURS = Source("documented", "The file, read against the model")
 _NUMBERS = {"preset", "divisor", "mean", "std"}
 _SAME_LEVELS = 1.0
-"""People round a mean to whole levels, and AIPP's mean_chn holds no more."""
+"""People round a mean to whole levels, and some input stages hold no more."""
 
 
 def check_file(graph: Graph, request: Request, target: Target) -> list[Finding]:
     file = VendorFile.open(str(request.from_file))
-    check, ports = VENDORS[file.vendor].check, spec_for(graph, target, PurePath()).ports
-    assert check
     verdicts: list[Verdict] = []
     # What stops the check here stops the reading below, which reports it.
-    with suppress(Unfollowed), in_file(file.path):
-        verdicts.extend(check(file.text, Checking(ports, target, request.atc_dynamic)))
+    with suppress(Unfollowed):
+        verdicts += file.verdicts(Checking(ports_of(graph), target, request.vendor_options))
     if target.vendor != file.vendor:
         verdicts.append(
             Verdict(
@@ -105,7 +101,8 @@ def _levels_apart(ours: Description, wanted: Description) -> float:
 
     def ends(d: Description) -> Array:
         mean, factor = np.array(per_channel(d))[:, :3]
-        return np.asarray((np.array([[0], [255]]) - 128 * (d.source_dtype == "int8") - mean) * factor)
+        codes = [[-128], [127]] if d.source_dtype == "int8" else [[0], [255]]
+        return np.asarray((np.array(codes) - mean) * factor)
 
     return float(np.abs((ends(ours) - ends(wanted)) / per_channel(wanted)[1][:3]).max())
 

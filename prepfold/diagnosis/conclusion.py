@@ -11,6 +11,8 @@ from prepfold.diagnosis.parts import Swamped
 from prepfold.diagnosis.ranking import Explanation
 from prepfold.diagnosis.readings import Evidence
 from prepfold.results import Cause, Diagnosis
+from prepfold.vendors.base import NO_VENDOR
+from prepfold.vendors.registry import vendors
 
 _DOUBT = 3.0
 """Log odds within which a rival is named."""
@@ -116,7 +118,7 @@ def cause(
         explanation=" ".join(
             f"{each.explanation}{f': {details[each.id]}' if details.get(each.id) else ''}." for each in mistakes
         ),
-        fix=" ".join(each.fixes.get(vendor or "", each.fixes[""]) for each in mistakes),
+        fix=" ".join(vendors().get(vendor or "", NO_VENDOR).fixes.get(each.id, each.fix) for each in mistakes),
         removed=removed,
         residual=float(np.sqrt(residual)),
         log_odds=log_odds,

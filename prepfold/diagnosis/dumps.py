@@ -16,7 +16,7 @@ from prepfold.diagnosis.logs import is_pasted, read_numbers
 from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.io.reading import read_array, read_bytes, read_text
-from prepfold.vendors.buffers import CHANNEL_BLOCKS, Layout
+from prepfold.vendors.buffers import CHANNEL_BLOCKS, BufferLayout
 
 _CODE_MAGNITUDES = (8, 2**15)
 """Whole numbers that stay below these are likelier class indices, and none above them is a 16-bit code."""
@@ -89,7 +89,7 @@ class Dump:
         exact = any(values.size == size for values in self.readings)
         for values in self.readings if len(shape) == 4 else ():
             for block in CHANNEL_BLOCKS:
-                layout = Layout(shape, block, shape[3])
+                layout = BufferLayout(shape, block, shape[3])
                 if values.size == layout.size and block != shape[1] and (values.size == size or not exact):
                     yield View(
                         layout.unpacked(values).ravel(), None, f"NC1HWC2 or NC1HWC0, in blocks of {block} channels"

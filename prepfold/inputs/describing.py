@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from prepfold.errors import InputError, unknown_name
 from prepfold.inputs.file_reading import by_input, check_crop, options_from
-from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.options.choices import YUV_FORMATS
 from prepfold.options.request import Request, override
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.resolve import describe, image_layouts
 from prepfold.targets.files import Chip
-from prepfold.vendors.registry import VENDORS
+from prepfold.vendors.registry import VendorFile, vendors
 
 
 @dataclass(frozen=True)
@@ -27,24 +26,28 @@ def describe_inputs(
 ) -> dict[str, Description]:
     """With a `vendor`, frames are of the type and layout that are usual there, unless the user says otherwise."""
     check_names(inputs, (*request.descriptions, *request.input))
-    file = VendorFile.open(request.from_file) if request.from_file else None
-    imported = by_input(file, {name: each.shape or () for name, each in inputs.items()}, request) if file else {}
+    imported, usual = {}, vendors()[vendor].usual_source(chip) if vendor else {}
+    if request.from_file:
+        file = VendorFile.open(request.from_file)
+        imported = by_input(file, {name: each.shape or () for name, each in inputs.items()}, request)
+        if file.vendor == vendor:
+            usual = {}
     images = list(imported) or likely_pictures(inputs)
     flagged = {name or the_one(images, "images", "--input NAME"): said for name, said in request.descriptions.items()}
-    usual = VENDORS[vendor].usual_source(chip) if vendor and not (file and file.vendor == vendor) else {}
     descriptions = {}
     for name in (name for name in inputs if name in imported or name in flagged):
         flags = flagged.get(name, {})
         base = options_from(imported[name], flags, str(request.from_file)) if name in imported else {}
         is_yuv = {**base, **flags}.get("source_format") in YUV_FORMATS
-        base |= {} if is_yuv or not inputs[name].dtype.startswith("float") else usual
+        if inputs[name].dtype.startswith("float") and not is_yuv:
+            base |= usual
         if flags.get("source_format") in YUV_FORMATS:
             base.pop("source_dtype", None)
         d = descriptions[name] = describe(override(base, flags), name, inputs[name].shape, inputs[name].dtype)
         if name in imported:
             check_crop(imported[name], flags, d, str(request.from_file))
         if vendor:
-            VENDORS[vendor].check_source(d)
+            vendors()[vendor].check_source(d)
     return descriptions
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
 from prepfold.inputs.describing import check_names, the_one
-from prepfold.inputs.frameworks.registry import VendorFile
 from prepfold.inputs.of_model import describe_model, inputs_of, pinned_shapes
 from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
@@ -24,9 +23,9 @@ from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
 from prepfold.preprocess.resolve import LETTERBOX_GRAY
 from prepfold.quantization.plan import Plan
-from prepfold.targets.files import Chip, read_target
+from prepfold.targets.files import Chip
 from prepfold.vendors.base import Interval, NativeBuffer
-from prepfold.vendors.registry import VENDORS, vendor_of
+from prepfold.vendors.registry import VendorFile, read_target, vendor_of, vendors
 from prepfold.vendors.tensor_attributes import Attributes
 
 
@@ -68,7 +67,9 @@ class Feeding:
         array, *appended = read_arrays(path)
         if appended:  # A sample of a calibration set, whose picture has been fitted once.
             picture = self._as_picture(path, appended[0])
-            return picture if picture.shape[1::-1] == d.frame_size else fitted_picture(picture, d, self.fitting)
+            if picture.shape[1::-1] == d.frame_size:
+                return picture
+            return fitted_picture(picture, d, self.fitting)
         shapes = (self._frame_shape, self._frame_shape[1:3]) if d.yuv else (self._frame_shape,)
         if array.dtype == d.source_dtype and array.shape in shapes:
             return None
@@ -85,7 +86,9 @@ class Feeding:
     def picture_or_tensor(self, path: Path) -> Array:
         if self.description is None:
             return self.frame(path)
-        return self._as_picture(path, read_arrays(path)[-1]) if path.suffix.lower() == ".npy" else read_picture(path)
+        if path.suffix.lower() == ".npy":
+            return self._as_picture(path, read_arrays(path)[-1])
+        return read_picture(path)
 
     def graph_input(self, frame: Array) -> Array:
         return model_input(frame, self.stage) if self.stage else frame
@@ -94,7 +97,7 @@ class Feeding:
         """The attributes can say enough without a chip, so any vendor that has such buffers will do."""
         if self.is_wide is None and not given.dtype:
             raise InputError(f"The compiler chose whether {self.name!r} is int8 or fp16. Give its line with --attr.")
-        make = next(filter(None, (each.native_buffer for each in (vendor_of(chip), *VENDORS.values()))))
+        make = next(filter(None, (each.native_buffer for each in (vendor_of(chip), *vendors().values()))))
         return make(self.graph_input(frame), chip and self.as_read_by(chip), given, self._span)
 
     def as_read_by(self, chip: Chip) -> Chip:
@@ -183,7 +186,9 @@ def feedings(graph: Graph, request: Request, chip: Chip | None, samples: Sequenc
         for name, said in request.descriptions.items()
     }
     request = replace(request, descriptions={name: said for name, said in rest.items() if said})
-    vendor = chip.vendor if chip else request.from_file and VendorFile.open(request.from_file).vendor
+    vendor = chip.vendor if chip else None
+    if request.from_file and not chip:
+        vendor = VendorFile.open(request.from_file).vendor
     described = describe_model(graph, request, shapes, vendor, chip)
     tensors = fed_from_arrays(graph.inputs, samples) if described or record.inputs else set()
     found = {}
@@ -195,7 +200,7 @@ def feedings(graph: Graph, request: Request, chip: Chip | None, samples: Sequenc
             plain = replace(request, descriptions={name: {"divisor": 1.0}}, from_file=None)
             d = stage = describe_model(graph, plain, shapes, vendor, chip)[name]
         fitting = _fitting(d, on_host.get(name, on_host.get("", {})))
-        is_staged, is_wide = name in record.hardware, _is_wide(graph, name)
+        is_staged, is_wide = name in record.hardware, _is_wide(graph, name, chip)
         found[name] = Feeding(name, each.shape or (), each.dtype, d, stage, fitting, is_staged, is_wide)
     return {name: each for name, each in found.items() if not _is_chroma(name, record)}
 
@@ -207,9 +212,9 @@ def fed_from_arrays(names: Sequence[str], samples: Sequence[Sample]) -> set[str]
     return {name for name, files in columns if all(file.suffix.lower() == ".npy" for file in files)}
 
 
-def _is_wide(graph: Graph, name: str) -> bool | None:
+def _is_wide(graph: Graph, name: str, chip: Chip | None) -> bool | None:
     plan = Plan.of(graph)
-    if plan.calibrator == "auto_hybrid":
+    if plan.calibrator in vendor_of(chip).widening_calibrators:
         return None
     return any(node.output in plan.wide for node in graph.consumers[name])
 

@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.errors import InputError, in_file
-from prepfold.inputs.frameworks.registry import VendorFile
+from prepfold.errors import InputError
 from prepfold.options.choices import PRESETS, YUV_FORMATS
 from prepfold.options.request import Request, parse_preprocessing
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import Imported, Misfit, SilentMisfit, Unfollowed
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.files import Chip
-from prepfold.targets.verdicts import Verdict
-from prepfold.vendors.base import Checking, Port
-from prepfold.vendors.registry import VENDORS
+from prepfold.vendors.registry import VendorFile
+from prepfold.vendors.spec import Checking, Port
 
 Said = Mapping[str, Any]
 Shape = tuple[int | str, ...]
@@ -36,9 +34,11 @@ def by_input(file: VendorFile, shapes: Mapping[str, Shape], request: Request) ->
             raise Misfit(f"{file.path} describes input {name!r} twice. Keep one of the two.")
         _check_fit(each, name, shapes[name], request)
         found[name] = each
-    # RKNN wants a mean and a std for every input, be it no image.
+    # A file may have a mean and a std for every input, be it no image.
     idle = {name for name, each in found.items() if not image_layouts(shapes[name]) and not _normalizes(each.said)}
-    return found if idle == set(found) else {name: each for name, each in found.items() if name not in idle}
+    if idle == set(found):
+        return found
+    return {name: each for name, each in found.items() if name not in idle}
 
 
 def _normalizes(said: Said) -> bool:
@@ -117,7 +117,7 @@ def _is_ordered(color: str | None) -> bool:
 def check_file_is_right(request: Request, ports: Sequence[Port]) -> None:
     """What `audit` calls wrong in a vendor's file would be as wrong in all that is made from it."""
     file = VendorFile.open(str(request.from_file))
-    for verdict in _verdicts(file, ports):
+    for verdict in file.verdicts(Checking(ports, Chip())):
         if verdict.status == "wrong" and not any(fnmatchcase(verdict.rule, each) for each in request.accept):
             raise InputError(
                 f"In {file.path}: {verdict.reason} Fix the file, or describe the input with flags in its place."
@@ -131,19 +131,12 @@ def check_file_is_right(request: Request, ports: Sequence[Port]) -> None:
             )
 
 
-def _verdicts(file: VendorFile, ports: Sequence[Port]) -> list[Verdict]:
-    check = VENDORS[file.vendor].check
-    assert check
-    with in_file(file.path):
-        return list(check(file.text, Checking(ports, Chip())))
-
-
 def doubts_about_file(request: Request, names: Sequence[str]) -> list[str]:
     """For whoever acts on a `--from` file. `names` are the model's inputs."""
     if not request.from_file:
         return list(request.notes)
     file = VendorFile.open(request.from_file)
-    rejections = (each for each in _verdicts(file, ()) if each.status == "unsupported")
+    rejections = (each for each in file.verdicts(Checking((), Chip())) if each.status == "unsupported")
     found = [f"Its own tool would reject it. {each.reason}" for each in rejections]
     found += [doubt for each in file.inputs() for doubt in each.doubts]
     found += doubts_about_order(file, request, names, assumptions=True)

@@ -19,7 +19,7 @@ from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.resolve import could_be_picture, image_layouts
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import Port
+from prepfold.vendors.spec import Port
 
 _NUMBERS = {"preset", "divisor", "mean", "std"}
 

@@ -12,7 +12,6 @@ from prepfold.errors import InputError, Refusal, VerificationError
 from prepfold.graph import Array, Graph
 from prepfold.graph.ir import tensor_type
 from prepfold.graph.patterns import is_quantized
-from prepfold.inputs.frameworks.registry import IMPORTERS
 from prepfold.inputs.of_model import ports_of
 from prepfold.options.choices import CHANNELS
 from prepfold.options.request import parse_preprocessing
@@ -27,8 +26,9 @@ from prepfold.targets.files import Chip
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import ILLEGAL, Verdict
 from prepfold.targets.workarounds import by_option, recorded
-from prepfold.vendors.base import ModelSpec, Port, per_channel
-from prepfold.vendors.registry import VENDORS
+from prepfold.vendors.registry import vendor_of
+from prepfold.vendors.spec import ModelSpec, Port
+from prepfold.vendors.stages import per_channel
 from prepfold.verification.compare import compare
 from prepfold.verification.probes import USUAL_SIZES, Probes
 
@@ -47,9 +47,7 @@ def split_stages(
     reason = None
     for split in splits if target.vendor else ():
         try:
-            VENDORS[str(target.vendor)].write(
-                ModelSpec([Port(name, _stage_shape(split.hardware), split.hardware)], target)
-            )
+            vendor_of(target).write(ModelSpec([Port(name, _stage_shape(split.hardware), split.hardware)], target))
             return split, reason and f"The input stage does only a part for {name!r}: {reason}."
         except Refusal as refusal:
             reason = reason or str(refusal)
@@ -81,27 +79,28 @@ def _stage_shape(d: Description) -> tuple[int | str, ...]:
 def spec_for(graph: Graph, chip: Chip | None, model: PurePath, file: PurePath | None = None) -> ModelSpec:
     if not graph.inputs:
         raise InputError("The model has no inputs, so there is nothing for an NPU to do. Export it with its inputs.")
-    options = by_option(recorded(graph.metadata))
-    plan = Plan.of(graph)
-    options |= {"wide": [node.name for node in graph.nodes if node.output in plan.wide]}
-    options |= {"calibrator": [plan.calibrator]} if plan.calibrator else {}
-    return ModelSpec(ports_of(graph), chip, model, file, quantized=is_quantized(graph), options=options)
+    plan, workarounds = Plan.of(graph), by_option(recorded(graph.metadata))
+    wide_nodes = [node.name for node in graph.nodes if node.output in plan.wide]
+    spec = ModelSpec(ports_of(graph), chip, model, file, quantized=is_quantized(graph), workarounds=workarounds)
+    return replace(spec, plan=plan, wide_nodes=wide_nodes)
 
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:
     """What the graph is handed, going by the settings as they are written."""
-    own = VENDORS[str(chip.vendor)].simulate_stage
+    own = vendor_of(chip).simulate_stage
     if own:
         return own(frame, d, chip).astype(d.model_dtype)
     written = _read_back(d, chip)
-    arriving = frame.astype(np.int16) - 128 if (d.source_dtype, written.source_dtype) == ("uint8", "int8") else frame
-    return model_input(arriving, replace(written, source_layout=d.source_layout))
+    if (d.source_dtype, written.source_dtype) == ("uint8", "int8"):
+        frame = frame.astype(np.int16) - 128
+    return model_input(frame, replace(written, source_layout=d.source_layout))
 
 
 @cache
 def _read_back(d: Description, chip: Chip) -> Description:
-    vendor, shape = VENDORS[str(chip.vendor)], _stage_shape(d)
-    [imported] = IMPORTERS[str(chip.vendor)](vendor.write(ModelSpec([Port("input", shape, d)], chip)).text)
+    vendor, shape = vendor_of(chip), _stage_shape(d)
+    assert vendor.file_format
+    [imported] = vendor.file_format.read(vendor.write(ModelSpec([Port("input", shape, d)], chip)).text)
     return describe(parse_preprocessing(imported.said), "input", shape, d.model_dtype)
 
 
@@ -117,7 +116,7 @@ def measure_rounding(original: Graph, converted: Graph, probes: Probes, chip: Ch
             worst = in_layout(errors, d.model_layout, "cnhw").max(axis=(1, 2, 3))
             levels = float(np.max([levels, *worst / np.abs(per_channel(d)[1])]))
     half = any(d.model_dtype == "float16" for d in hardware.values())
-    if hardware and not levels <= VENDORS[str(chip.vendor)].rounding + 0.5 * half:
+    if hardware and not levels <= vendor_of(chip).rounding + 0.5 * half:
         raise VerificationError(
             f"The settings for {chip.name} are off by {levels:.3g} pixel levels. Nothing was written."
         )

@@ -136,7 +136,9 @@ def _with_size(shape: Shape, imported: Imported, said: Said) -> Shape:
 
 def _check_channels(imported: Imported, flags: Said, name: str, shape: Shape) -> None:
     channels = shape[_layout(shape, flags).index("c")]
-    for key in ("mean", "std") if isinstance(channels, int) and "preset" not in flags else ():
+    if not isinstance(channels, int) or "preset" in flags:
+        return
+    for key in ("mean", "std"):
         if key not in flags and (count := len(imported.said[key])) not in (1, channels):
             raise Misfit(f"The {key} has {count} values, but {name!r} is {list(shape)}. Use this model's own file.")
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from prepfold.errors import InputError
-from prepfold.io.reading import PathLike
+from prepfold.io.reading import PathLike, sha256_of
 from prepfold.io.writing import Content, Files, existing_folder, replace_together, writing
 
 _SUFFIX = ".prepfold"
@@ -41,7 +41,7 @@ class Manifest:
         """As it is now. A build's own script makes its model again, with other bytes."""
         if self.is_build and path == self.output:
             return True
-        return path in self.hashes and self.hashes[path] == _sha256(path)
+        return path in self.hashes and self.hashes[path] == sha256_of(path)
 
     def to_bytes(self) -> bytes:
         names = {path.relative_to(self.output.parent).as_posix(): digest for path, digest in self.hashes.items()}
@@ -160,11 +160,3 @@ def _absolute(path: PathLike) -> Path:
 
 def _try_folder(folder: Path) -> None:
     tempfile.TemporaryFile(dir=folder).close()
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()

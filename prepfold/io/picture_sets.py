@@ -1,4 +1,4 @@
-"""Finding the pictures in folders, and in lists such as Rockchip's `dataset.txt`."""
+"""Finding the pictures in folders, and in lists such as a `dataset.txt`."""
 
 import hashlib
 from collections import deque

@@ -1,5 +1,6 @@
 """Reading users' files."""
 
+import hashlib
 import io
 import os
 import tokenize
@@ -56,3 +57,11 @@ def read_arrays(path: PathLike) -> list[npt.NDArray[Any]]:
     if not all(isinstance(array, np.ndarray) and array.dtype.kind in "fiub" for array in arrays):
         raise InputError(f"{path} does not hold one array of numbers. Save it with numpy.save.")
     return arrays
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()

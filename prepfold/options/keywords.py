@@ -61,17 +61,6 @@ class ToolchainOptions(Options, total=False):
     """For the commands that can ask a vendor's real compiler. No recipe holds these, since they run a program."""
 
     toolchain: PathLike | None
-    """An interpreter with the compiler of the target's vendor."""
+    """An interpreter with the compiler of the target's vendor, `docker:IMAGE`, or a command that starts one."""
     timeout: float | None
     """The seconds that it may take for one model."""
-
-
-class CompilerOptions(ToolchainOptions, total=False):
-    rknn_python: PathLike | None
-    """As `toolchain`, for Rockchip's targets alone."""
-    rknn_timeout: float | None
-
-
-class AuditOptions(CompilerOptions, total=False):
-    atc_dynamic: str | None
-    """Which of ATC's dynamic-shape options goes with `from_file`."""

@@ -63,13 +63,8 @@ GENERAL: dict[str, values.Parser] = {
     "fail_on": values.choice(("unknown", "cpu", "wrong", "unsupported", "never")),
 }
 TOOLCHAIN: dict[str, values.Parser] = {"toolchain": lambda flag, value: os.fspath(value), "timeout": values.seconds}
-COMPILER: dict[str, values.Parser] = TOOLCHAIN | {
-    "rknn_python": lambda flag, value: os.fspath(value),
-    "rknn_timeout": lambda flag, value: values.numbers(flag, value)[0],
-}
-AUDIT = COMPILER | {"atc_dynamic": values.choice(("batch", "image-size", "dims", "range"))}
 _OF_ONE_RUN = ("calibration", "images", "optimize", "tune", "max_cost", "min_snr", "strict", "output", "report")
-_RUN_CODE = ("pass", "passes", *COMPILER)
+_RUN_CODE = ("pass", "passes", *TOOLCHAIN)
 
 
 @dataclass(frozen=True)
@@ -95,9 +90,7 @@ class Request(Frozen):
     fail_on: str | None = None
     toolchain: str | None = None
     timeout: float | None = None
-    rknn_python: str | None = None
-    rknn_timeout: float | None = None
-    atc_dynamic: str | None = None
+    vendor_options: Mapping[str, str] = field(default_factory=dict)
     recipe: Path | None = None
     training_file: str | None = None
     """The `--from` file of a training framework, once it is merged into `descriptions`."""
@@ -203,6 +196,11 @@ def _spelt(key: str) -> str:
 
 
 def override(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    replaced = ["divisor", "mean", "std"] * ("preset" in over)
-    replaced += ["resize"] * (over.get("fit", "crop") != "crop") + ["fit"] * ("resize" in over)
+    replaced = []
+    if "preset" in over:
+        replaced += ["divisor", "mean", "std"]
+    if over.get("fit", "crop") != "crop":
+        replaced.append("resize")
+    if "resize" in over:
+        replaced.append("fit")
     return {**{key: value for key, value in under.items() if key not in replaced}, **over}

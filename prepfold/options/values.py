@@ -119,7 +119,9 @@ _SPELLINGS = {"grey": "gray", "fp16": "float16", "fp32": "float32", "float16": "
 
 def listed(given: Any) -> list[Any]:
     """One thing, or a list of them."""
-    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def names(flag: str, value: Any) -> tuple[str, ...]:
@@ -134,7 +136,9 @@ def cut(flag: str, value: Any) -> tuple[str, ...]:
     words = [name.strip().lower() for name in given]
     if not all(word.strip(",") for word in words):
         raise InputError(f"{flag} takes none, auto, or tensors' names joined by commas.")
-    return () if words == ["none"] else ("auto",) if words == ["auto"] else given
+    if words == ["none"]:
+        return ()
+    return ("auto",) if words == ["auto"] else given
 
 
 def paths(flag: str, value: Any) -> tuple[str, ...]:

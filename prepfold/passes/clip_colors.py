@@ -11,7 +11,7 @@ from prepfold.passes.job import Job
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.results import Change
-from prepfold.vendors.base import per_channel
+from prepfold.vendors.stages import per_channel
 
 
 def clip_colors(graph: Graph, job: Job) -> Outcome:

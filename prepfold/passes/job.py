@@ -14,9 +14,9 @@ from prepfold.options.request import Request
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.resize.lowerings import LOWERINGS
-from prepfold.targets.catalog import load_target
-from prepfold.targets.files import builtin_for
 from prepfold.targets.target import Target
+from prepfold.vendors.catalog import load_target
+from prepfold.vendors.registry import builtin_for
 from prepfold.verification.probes import Probes
 
 

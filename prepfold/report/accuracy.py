@@ -21,12 +21,18 @@ def title(accuracy: Accuracy) -> str:
 
 
 def of_output(each: OutputAccuracy) -> str:
+    if each.task and (each.agreement is not None or each.snr_db is None):
+        return task(each.task)
     if each.agreement is not None:
-        return task(each.task) if each.task else f"{_share(each.agreement)} of its integers are equal"
+        return f"{_share(each.agreement)} of its integers are equal"
     if each.snr_db is None:
-        return task(each.task) if each.task else "not comparable: it is all 0, or its shape differs"
-    small = "" if each.small_part_snr_db is None else f"; its small channels alone {each.small_part_snr_db:.1f} dB"
-    return f"{each.snr_db:.1f} dB{small}" + (f"; {task(each.task)}" if each.task else "")
+        return "not comparable: it is all 0, or its shape differs"
+    parts = [f"{each.snr_db:.1f} dB"]
+    if each.small_part_snr_db is not None:
+        parts.append(f"its small channels alone {each.small_part_snr_db:.1f} dB")
+    if each.task:
+        parts.append(task(each.task))
+    return "; ".join(parts)
 
 
 def task(each: TaskAgreement) -> str:
@@ -43,7 +49,9 @@ def in_brief(accuracy: Accuracy) -> str:
     """The worst figure, and what the outputs mean for their tasks."""
     floats = [each for each in accuracy.outputs if each.agreement is None]
     figures = [db for each in floats for db in (each.snr_db, each.small_part_snr_db) if db is not None]
-    worst = [f"{min(figures):.1f} dB{' at worst' * (len(figures) > 1)}"] if figures else []
+    worst = [f"{db:.1f} dB" for db in figures]
+    if len(figures) > 1:
+        worst = [f"{min(figures):.1f} dB at worst"]
     others = [task(each.task) for each in accuracy.outputs if each.task]
     others += [of_output(each) for each in accuracy.outputs if each.agreement is not None and not each.task]
     return "; ".join([*worst, *others[:2]]) or "not comparable"
@@ -70,10 +78,16 @@ def candidate_rows(candidates: Sequence[Candidate]) -> list[tuple[str, str, str,
             in_brief(each.accuracy) if each.accuracy else "no result",
             "" if each.cost is None else f"{each.cost:.2f}x",
             f"{each.seconds:.0f} s",
-            "chosen" if each.chosen else f"refused: {each.refused}" if each.refused else "",
+            _outcome(each),
         )
         for each in candidates
     ]
+
+
+def _outcome(each: Candidate) -> str:
+    if each.chosen:
+        return "chosen"
+    return f"refused: {each.refused}" if each.refused else ""
 
 
 def _share(share: float) -> str:

@@ -22,9 +22,9 @@ def show_build(result: Build) -> None:
     if result.accuracy:
         show_outputs(result.accuracy)
     show_warnings(result.warnings)
-    is_sound = result.artifact and result.targets[0].passed
+    style = "bold green" if result.artifact and result.targets[0].passed else "bold yellow"
     line()
-    line((wording.verdict(result), "bold red" if not result.passed else "bold green" if is_sound else "bold yellow"))
+    line((wording.verdict(result), style if result.passed else "bold red"))
 
 
 def _candidate_rows(result: Build) -> Rows:
@@ -33,5 +33,5 @@ def _candidate_rows(result: Build) -> Rows:
     rows = zip(result.candidates, accuracy.candidate_rows(result.candidates), strict=True)
     for number, (each, (change, figures, cost, time, outcome)) in enumerate(rows, 1):
         yield str(number), cost, time, (change, "bold")
-        style = "bold green" if each.chosen else "yellow" if each.refused else ""
+        style = "bold green" if each.chosen else "yellow"
         yield "", "", "", ("; ".join(filter(None, (figures, outcome))), style)

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
@@ -13,8 +13,6 @@ Cell = str | tuple[str, str]
 """Text, or text and its style, such as "bold red". Text is never markup: names come from the model."""
 
 _GAP = "  "
-_BAR = 30
-_CLEAR_LINE = "\x1b[K"
 _Item = TypeVar("_Item")
 
 
@@ -42,26 +40,21 @@ def section(title: str, rows: Iterable[Sequence[Cell]]) -> None:
         )
         indent = " " * len(click.unstyle(lead))
         room = max(shutil.get_terminal_size().columns - len(_GAP + indent), 40)
-        first, *more = (
-            textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False) if sys.stdout.isatty() else []
-        ) or [text]
+        first, more = text, list[str]()
+        if sys.stdout.isatty() and text.strip():
+            first, *more = textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
         click.echo((_GAP + lead + _styled(first, style)).rstrip())
         for rest in more:
             click.echo(_GAP + indent + _styled(rest, style))
 
 
-def with_progress(items: Sequence[_Item]) -> Iterator[_Item]:
+def with_progress(items: Sequence[_Item]) -> Iterable[_Item]:
     """A bar on a terminal, which leaves no trace; and nothing in a pipe."""
     if not sys.stderr.isatty():
-        yield from items
-        return
-    try:
-        for done, item in enumerate(items):
-            bar = "#" * (_BAR * done // len(items))
-            click.echo(f"{_CLEAR_LINE}[{bar:-<{_BAR}}] {done}/{len(items)}\r", nl=False, err=True)
-            yield item
-    finally:
-        click.echo(_CLEAR_LINE, nl=False, err=True)
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, leave=False, ncols=60, nrows=24)
 
 
 def _parts(cell: Cell) -> tuple[str, str]:

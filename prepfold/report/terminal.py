@@ -67,8 +67,10 @@ def show_settings(result: Settings) -> None:
         line((f"Wrote {result.file}.", "bold green"))
     else:
         click.echo(result.text, nl=False)
-    for note in (*result.notes, *[f"Next: {shlex.join(result.command)}"] * bool(result.command)):
+    for note in result.notes:
         click.echo(printable(note), err=True)
+    if result.command:
+        click.echo(printable(f"Next: {shlex.join(result.command)}"), err=True)
 
 
 def show_diagnosis(result: Diagnosis) -> None:
@@ -83,12 +85,12 @@ def show_diagnosis(result: Diagnosis) -> None:
         (" + ".join((each.id, *each.also)), f"{each.removed:.1%}", f"{each.residual:.3f}", _odds(each.log_odds))
         for each in result.causes
     ]
-    section(
-        f"Replayed against {counted(result.numbers, 'number')}",
-        [("cause", "error removed", "left, in deviations", "odds over no mistake"), *rows] * bool(result.numbers),
-    )
+    if result.numbers:
+        heading = ("cause", "error removed", "left, in deviations", "odds over no mistake")
+        section(f"Replayed against {counted(result.numbers, 'number')}", [heading, *rows])
     section("In doubt", ([(note, "yellow")] for note in result.notes))
-    section("Fix", [[first.fix]] * (first.id != "none"))
+    if first.id != "none":
+        section("Fix", [[first.fix]])
 
 
 def _odds(logarithm: float) -> str:
@@ -97,7 +99,9 @@ def _odds(logarithm: float) -> str:
 
 
 def show_packed(result: Packed) -> None:
-    what = f"{counted(result.files, 'file')} of " * (result.files > 1) + f"{result.size:,} bytes"
+    what = f"{result.size:,} bytes"
+    if result.files > 1:
+        what = f"{counted(result.files, 'file')} of {what}"
     line((f"Wrote {result.output}: {what}, {result.dtype} {list(result.shape)}, {result.layout}.", "bold green"))
     for note in result.notes:
         line(note)
@@ -160,7 +164,7 @@ def _cut_rows(outputs: Sequence[BodyOutput]) -> Rows:
 def _placement_rows(placements: Sequence[Placement]) -> Rows:
     several = len({each.input for each in placements}) > 1
     for each in placements:
-        yield f"{each.input}: " * several + each.step, each.where, f"{each.what}: {each.detail}"
+        yield f"{each.input}: {each.step}" if several else each.step, each.where, f"{each.what}: {each.detail}"
 
 
 def _show_gaps(checks: Sequence[Check]) -> None:

@@ -42,9 +42,9 @@ def cost(each: Cost) -> str:
 
 
 def cost_change(change: Change) -> str:
-    return (
-        f"{cost(change.cost_before)} -> {cost(change.cost_after)}" if change.cost_before and change.cost_after else ""
-    )
+    if change.cost_before and change.cost_after:
+        return f"{cost(change.cost_before)} -> {cost(change.cost_after)}"
+    return ""
 
 
 def error(check: Check | None) -> str:
@@ -88,9 +88,13 @@ def _build_verdict(result: Build) -> str:
         place = "with its placement unknown, since the compiler's log cannot be read"
     elif result.cpu_layers:
         place = f"{counted(len(result.cpu_layers), 'layer')} on the CPU"
-    wrong = [each.reason for each in result.findings if each.status in ("wrong", "unsupported") and not each.accepted]
-    but = f" But {result.problem}." if result.problem else f" But beware: {wrong[0]}" if wrong else ""
-    return f"Built {result.artifact} for {target.name} ({target.precision}), {place}.{but}"
+    built = f"Built {result.artifact} for {target.name} ({target.precision}), {place}."
+    if result.problem:
+        return f"{built} But {result.problem}."
+    for each in result.findings:
+        if each.status in ("wrong", "unsupported") and not each.accepted:
+            return f"{built} But beware: {each.reason}"
+    return built
 
 
 def attempt(each: Attempt) -> str:
@@ -100,7 +104,8 @@ def attempt(each: Attempt) -> str:
         outcome = "built, placement unknown"
     else:
         outcome = f"built, {counted(each.cpu_layers, 'layer')} on the CPU"
-    return f"{each.change}: {outcome} ({each.seconds:.0f} s){'; chosen' * each.chosen}"
+    text = f"{each.change}: {outcome} ({each.seconds:.0f} s)"
+    return f"{text}; chosen" if each.chosen else text
 
 
 def build_rows(result: Build) -> list[tuple[str, str]]:
@@ -133,7 +138,7 @@ def _evidence(result: Conversion) -> str:
     checks = [each.check for each in result.passes if each.check]
     if not checks:
         return "no pass had anything to change"
-    passes = f"{len(checks)} pass{'es' * (len(checks) > 1)}"
+    passes = "1 pass" if len(checks) == 1 else f"{len(checks)} passes"
     if any(check.unverified for check in checks):
         return f"{passes}, NOT fully verified"
     kind = "APPROXIMATE" if any(check.tolerance is None for check in checks) else "verified"
@@ -203,9 +208,9 @@ def partitioning(each: Partitioning) -> str:
     stages = Counter(part.device for part in each.partitions)
     names = {"npu": "NPU", "cpu": "CPU", "unsupported": "unsupported"}
     text = ", ".join(f"{stages[device]} {name}" for device, name in names.items() if stages[device]) or "empty"
-    return (
-        f"{text}; {counted(each.crossings, 'crossing')}, {magnitude(each.crossing_bytes)}B" if each.crossings else text
-    )
+    if each.crossings:
+        text += f"; {counted(each.crossings, 'crossing')}, {magnitude(each.crossing_bytes)}B"
+    return text
 
 
 def compilation(each: CompilerReport) -> str:

@@ -51,16 +51,16 @@ class Reproducer:
 class Build(Conversion):
     """`output` is the body."""
 
-    passed: bool
-    problem: str | None
+    passed: bool = False
+    problem: str | None = None
     """Why it did not pass."""
-    artifact: str | None
-    cpu_layers: tuple[CompiledLayer, ...] | None
+    artifact: str | None = None
+    cpu_layers: tuple[CompiledLayer, ...] | None = None
     """None if nothing was compiled, or the compiler's log does not show them."""
-    attempts: tuple[Attempt, ...]
-    accuracy: Accuracy | None
-    calibration: str | None
-    log: str | None
-    reproducer: Reproducer | None
+    attempts: tuple[Attempt, ...] = ()
+    accuracy: Accuracy | None = None
+    calibration: str | None = None
+    log: str | None = None
+    reproducer: Reproducer | None = None
     candidates: tuple[Candidate, ...] = ()
     """Of `--tune`."""

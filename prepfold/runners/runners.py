@@ -23,8 +23,8 @@ from prepfold.runners.c_tail import tail_source
 from prepfold.runners.detector import layout_on
 from prepfold.runners.interface import Interface
 from prepfold.runners.text import SIGNATURE, TEMPLATES, c_prefix, rendered
-from prepfold.vendors.base import ModelSpec
-from prepfold.vendors.registry import VENDORS, vendor_of
+from prepfold.vendors.registry import vendor_of, vendors
+from prepfold.vendors.spec import ModelSpec
 
 R = TypeVar("R", bound=Conversion)
 
@@ -137,7 +137,7 @@ class Runners:
 
 def _check_for_python(original: Graph, job: Job, shapes: dict[str, tuple[int | str, ...]]) -> None:
     if not vendor_of(job.target).python_runtime:
-        known = " or ".join(name.upper() for name, vendor in VENDORS.items() if vendor.python_runtime)
+        known = " or ".join(name.upper() for name, vendor in vendors().items() if vendor.python_runtime)
         raise InputError(
             f"--runner python is for {known} chips. Name one with --target, or use --runner c, which is for any."
         )

@@ -13,7 +13,6 @@ from prepfold.targets.verdicts import EVIDENCE, STATUSES
 
 ELEMENT_BYTES = {"int8": 1, "fp16": 2}
 FORMAT = 1
-_DATA = Path(__file__).parent / "data"
 
 _NUMBER = (int, float)
 _VERDICT = {"status": set(STATUSES), "reason": str, "source": str, "penalty": _NUMBER}
@@ -22,12 +21,17 @@ _SCHEMA: dict[str, Any] = {
     "format": int,
     "extends": str,
     "title": str,
-    "vendor": {"rknn", "horizon", "aipp", "svp", "tnn"},
     "chip": str,
     "precisions": [{"int8", "fp16"}],
     "sources": {"*": {"kind": set(EVIDENCE), "title": str, "url": str}},
     "block_bytes": int,
-    "cost": {"multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}, "packed_input": bool, "conv_tile": int},
+    "cost": {
+        "multiply_adds_per_byte": _NUMBER,
+        "factors": {"*": _NUMBER},
+        "packed_input": bool,
+        "conv_tile": int,
+        "least_cycles": int,
+    },
     "frame_hardware": str,
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),
@@ -61,54 +65,49 @@ class Chip(Frozen):
         return max(self.block_bytes // ELEMENT_BYTES[self.precision], 1)
 
 
-def read_target(name: str, precision: str | None = None) -> tuple[Chip, dict[str, Any]]:
-    """A built-in target, or the one in a TOML file, with all its entries."""
-    path = _locate(name, Path(), families=False)
-    entries = _read(path, ())
-    precisions = tuple(entries.get("precisions", Chip.precisions))
-    if precision is not None and precision not in precisions:
-        raise InputError(f"{path.stem} has no {precision}. Use --precision {precisions[0]}.")
-    given = {key: entries[key] for key in ("title", "vendor", "chip", "block_bytes") if key in entries}
-    return Chip(
-        path.stem, **{"title": path.stem, **given}, precisions=precisions, precision=precision or precisions[0]
-    ), entries
+@dataclass(frozen=True)
+class Library:
+    """The built-in targets. Those in subfolders are families, which can only be extended."""
 
+    folders: tuple[Path, ...]
+    vendors: tuple[str, ...]
 
-def builtin_for(chip: Chip) -> str | None:
-    """The built-in target for the same hardware: a user's own file does not travel with a model."""
-    names = builtin_names()
-    if chip.name in names or not chip.vendor:
-        return chip.name if chip.name in names else None
-    return next(
-        (name for name in names if (other := read_target(name)[0]).vendor == chip.vendor and other.chip == chip.chip),
-        None,
-    )
+    @property
+    def names(self) -> list[str]:
+        return sorted(self._files("*.toml"))
 
+    def read(self, name: str, precision: str | None) -> tuple[Chip, dict[str, Any]]:
+        path = self._locate(name, Path(), "*.toml")
+        entries = self._entries(path, ())
+        precisions = tuple(entries.get("precisions", Chip.precisions))
+        if precision is not None and precision not in precisions:
+            raise InputError(f"{path.stem} has no {precision}. Use --precision {precisions[0]}.")
+        given = {key: entries[key] for key in ("title", "vendor", "chip", "block_bytes") if key in entries}
+        given.setdefault("title", path.stem)
+        return Chip(path.stem, **given, precisions=precisions, precision=precision or precisions[0]), entries
 
-def builtin_names() -> list[str]:
-    return sorted(path.stem for path in _DATA.glob("*.toml"))
+    def _files(self, pattern: str) -> dict[str, Path]:
+        return {path.stem: path for folder in self.folders for path in folder.glob(pattern)}
 
+    def _locate(self, name: str, folder: Path, pattern: str) -> Path:
+        if name.lower().endswith(".toml"):
+            return folder / name
+        if path := self._files(pattern).get(name.strip().lower().replace("_", "-")):
+            return path
+        raise InputError(f"{unknown_name('target', name, self.names)} Or give the path of a .toml file.")
 
-def _locate(name: str, folder: Path, families: bool) -> Path:
-    if name.lower().endswith(".toml"):
-        return folder / name
-    spelt = name.strip().lower().replace("_", "-")
-    known = {path.stem: path for path in (_DATA.rglob if families else _DATA.glob)("*.toml")}
-    if spelt not in known:
-        raise InputError(f"{unknown_name('target', name, builtin_names())} Or give the path of a .toml file.")
-    return known[spelt]
-
-
-def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    if path.resolve() in children:
-        raise InputError(f"{path} extends itself. Point `extends` at another target.")
-    entries = read_toml(path)
-    with in_file(path):
-        if isinstance(version := entries.get("format"), int) and version > FORMAT:
-            raise InputError(f"This prepfold reads targets up to format {FORMAT}. Upgrade prepfold.")
-        entries = _checked(entries, _SCHEMA, "")
-        base = _locate(entries["extends"], path.parent, families=True) if "extends" in entries else None
-    return _merged(_read(base, (*children, path.resolve())), entries) if base else entries
+    def _entries(self, path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+        if path.resolve() in children:
+            raise InputError(f"{path} extends itself. Point `extends` at another target.")
+        entries: dict[str, Any] = read_toml(path)
+        with in_file(path):
+            if isinstance(version := entries.get("format"), int) and version > FORMAT:
+                raise InputError(f"This prepfold reads targets up to format {FORMAT}. Upgrade prepfold.")
+            entries = dict(_checked(entries, {**_SCHEMA, "vendor": set(self.vendors)}, ""))
+            if "extends" not in entries:
+                return entries
+            base = self._locate(entries["extends"], path.parent, "**/*.toml")
+        return _merged(self._entries(base, (*children, path.resolve())), entries)
 
 
 def _merged(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

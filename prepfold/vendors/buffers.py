@@ -13,7 +13,7 @@ DTYPES = ("int8", "uint8", "int16", "int32", "float16", "float32")
 
 
 @dataclass(frozen=True)
-class Layout:
+class BufferLayout:
     """`[N, C / block, H, stride, block]`. NCHW is a block of 1, NHWC a block of C; between are NC1HWC2 and NC1HWC0."""
 
     shape: tuple[int, ...]

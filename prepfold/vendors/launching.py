@@ -1,34 +1,60 @@
-"""Finding the interpreter that has a vendor's compiler."""
+"""How a toolchain is started: by an interpreter, in a Docker image, or by any command that ends in an interpreter."""
 
 import os
+import shlex
 import shutil
 import sys
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from prepfold.errors import InputError
-from prepfold.targets.files import Chip
-from prepfold.vendors.registry import vendor_of
-from prepfold.vendors.toolchain import Backend, Toolchain
+from prepfold.vendors.backend import Backend
 
 VARIABLE = "PREPFOLD_TOOLCHAIN"
+SCRATCH = "{scratch}"
+"""In a command, stands for the one folder that the toolchain must see, under the same path."""
 
 
-def tool_for(chip: Chip) -> Backend | None:
-    return vendor_of(chip).tool(chip)
+@dataclass(frozen=True)
+class Launcher:
+    name: str
+    words: tuple[str, ...]
+
+    @staticmethod
+    def of(backend: Backend, given: str | None) -> "Launcher":
+        """By default the one that the environment names, or else this interpreter."""
+        given = given or os.environ.get(backend.variable) or os.environ.get(VARIABLE)
+        if not given:
+            if not find_spec(backend.package):
+                raise InputError(f"This needs {backend.name}. {backend.installing} Or name it in {backend.variable}.")
+            given = sys.executable
+        if given.startswith("docker:"):
+            return Launcher(given, _in_docker(given.removeprefix("docker:").removeprefix("//")))
+        path = Path(given).expanduser()
+        if path.is_dir():
+            raise InputError(f"{given} is a folder. Name the interpreter in it, such as {path / 'bin' / 'python'}.")
+        try:
+            program, *arguments = [given] if path.exists() else shlex.split(given)
+        except ValueError as error:
+            raise InputError(f"--toolchain {given!r} is no interpreter and no command: {error}.") from error
+        # A virtual environment's python is a link, which must not be followed.
+        return Launcher(given, (str(Path(shutil.which(program) or program).expanduser().absolute()), *arguments))
+
+    def command(self, scratch: Path) -> list[str]:
+        return [word.replace(SCRATCH, str(scratch)) for word in self.words]
+
+    def environment(self, scratch: Path) -> dict[str, str]:
+        """Tools leave their temporary files behind, and start their own programs by name."""
+        path = os.pathsep.join([str(Path(self.words[0]).parent), os.environ.get("PATH", "")])
+        return {**os.environ, "TMPDIR": str(scratch), "PATH": path}
 
 
-def toolchain_for(chip: Chip, python: str | None = None, seconds: float | None = None) -> Toolchain:
-    """By default the one that the environment names, or else this interpreter."""
-    tool = tool_for(chip)
-    assert tool
-    python = python or os.environ.get(tool.variable) or os.environ.get(VARIABLE)
-    if not python and not find_spec(tool.package):
-        raise InputError(
-            f"Building for {chip.name} needs {tool.name}. {tool.installing} Or name it in {tool.variable}."
-        )
-    # A virtual environment's python is a link, which must not be followed.
-    found = Path(shutil.which(python) or python).expanduser().absolute() if python else Path(sys.executable)
-    if found.is_dir():
-        raise InputError(f"{python} is a folder. Name the interpreter in it, such as {found / 'bin' / 'python'}.")
-    return Toolchain(tool, str(found), seconds)
+def _in_docker(image: str) -> tuple[str, ...]:
+    docker = shutil.which("docker")
+    if docker is None or not image or image.startswith("-"):
+        raise InputError("--toolchain docker:IMAGE needs the name of an image, and `docker` on the PATH.")
+    isolation = ("--network", "none", "--user", f"{os.getuid()}:{os.getgid()}")
+    folder = ("--volume", f"{SCRATCH}:{SCRATCH}", "--workdir", SCRATCH)
+    variables = ("--env", f"TMPDIR={SCRATCH}", "--env", f"HOME={SCRATCH}", "--env", "ORT_DISABLE_TELEMETRY")
+    return docker, "run", "--rm", "--interactive", *isolation, *folder, *variables, image, "python3"

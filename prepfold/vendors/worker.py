@@ -1,8 +1,11 @@
-"""Run by a vendor's interpreter, which need not have prepfold: `worker.py ADAPTER SCRATCH JOBS LIFELINE`.
+"""Run by a vendor's interpreter, which need not have prepfold and may be Python 3.8: `worker.py ADAPTER`.
 
-ADAPTER imports the vendor's package and defines `run(job)`. JOBS is a socket on which each job comes as a line of JSON,
-and is answered by its exit status. Once the LIFELINE socket closes, all that was started here is killed.
+Each job comes as a line of JSON on standard input, and is answered by its exit status on standard output. Once the
+input closes, all that was started here is killed. Nothing else passes between the two, so a container can
+stand in between.
 """
+
+from __future__ import annotations
 
 import contextlib
 import json
@@ -11,26 +14,17 @@ import resource
 import runpy
 import shutil
 import signal
-import socket
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-
-def guard(lifeline: int, group: int, scratch: str) -> NoReturn:
-    """A process of its own, since prepfold may be killed outright, and a compiler in native code hears nothing."""
-    os.setpgid(0, 0)
-    is_orderly = os.read(lifeline, 1)
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(group, signal.SIGKILL)
-    if not is_orderly:
-        shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)
+SIMULATING = "prepfold: simulating"
 
 
-def work(run: Callable[[dict[str, Any]], object], job: dict[str, Any]) -> NoReturn:
+def work(adapter: dict[str, Any], job: dict[str, Any]) -> None:
+    import numpy as np
+
     # A compiler may loop, and take memory until the machine has none.
     share = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 3
     allowance = min(each for each in (share, *resource.getrlimit(resource.RLIMIT_DATA)) if each >= 0)
@@ -39,34 +33,65 @@ def work(run: Callable[[dict[str, Any]], object], job: dict[str, Any]) -> NoRetu
     with Path(job["log"]).open("w") as log:
         for stream in (1, 2):  # Native code writes there too.
             os.dup2(log.fileno(), stream)
-    failed = False
+    built = adapter["build"](job)
+    if job["samples"]:
+        os.chdir(job["folder"])
+        print(SIMULATING, flush=True)
+        simulate = adapter["simulator"](job, built)
+        for sample, result in job["samples"]:
+            np.savez(result, *simulate(list(np.load(sample).values())))
+
+
+def serve(adapter_file: str, jobs: int, answers: int) -> None:
+    adapter = runpy.run_path(adapter_file)
+    os.write(answers, b"ready\n")
+    for line in os.fdopen(jobs):
+        # A compiler takes seconds to import, keeps global state, and may abort: so a fork for each job.
+        child = os.fork()
+        if not child:
+            exit_after(work, adapter, json.loads(line))
+        status = os.waitpid(child, 0)[1]
+        os.write(answers, b"%d\n" % (-os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
+
+
+def exit_after(function: Any, *arguments: Any) -> NoReturn:
+    status = 1
     try:
-        run(job)
-    except BaseException as error:
-        if failed := not isinstance(error, SystemExit) or bool(error.code):
-            traceback.print_exc()
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(failed)
+        function(*arguments)
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
 
 
-def main(adapter: str, scratch: str, jobs: int, lifeline: int) -> None:
-    group = os.getpgrp()
-    if not os.fork():
-        os.close(jobs)
-        guard(lifeline, group, scratch)
-    os.close(lifeline)
-    run = runpy.run_path(adapter)["run"]
-    with socket.socket(fileno=jobs) as channel:
-        channel.sendall(b"ready\n")
-        for line in channel.makefile():
-            # A compiler takes seconds to import, keeps global state, and may abort: so a fork for each job.
-            if not (child := os.fork()):
-                work(run, json.loads(line))
-            channel.sendall(b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+def main(adapter_file: str) -> None:
+    """This process only passes jobs on, since prepfold may be killed outright and native code hears nothing."""
+    answers, (reading, writing) = os.dup(1), os.pipe()
+    os.dup2(2, 1)
+    server = os.fork()
+    if not server:
+        os.setpgid(0, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.close(writing)
+        exit_after(serve, adapter_file, reading, answers)
+    os.setpgid(server, server)
+    signal.signal(signal.SIGCHLD, lambda number, frame: sys.exit(1))
+    try:
+        for line in sys.stdin:
+            if line == "stop\n":
+                return
+            os.write(writing, line.encode())
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server, signal.SIGKILL)
+    os.wait()
+    shutil.rmtree(Path(__file__).parent, ignore_errors=True)  # prepfold is gone, and has left its temporary folder.
 
 
 if __name__ == "__main__":
-    # This folder has packages that are named like the vendors' own.
-    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
+    main(sys.argv[1])

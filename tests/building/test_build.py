@@ -192,7 +192,7 @@ def test_without_a_toolchain_the_error_says_how_to_get_one(build, monkeypatch):
 
 def test_the_compiler_overrules_the_rules_in_convert_and_audit(build, cli, monkeypatch):
     onnx.save(chain("Atan", "Tanh"), "model.onnx")
-    flags = ["model.onnx", "--target", "rk3588", "--rknn-python", sys.executable, "--json"]
+    flags = ["model.onnx", "--target", "rk3588", "--toolchain", sys.executable, "--json"]
     assert [each["op_type"] for each in json.loads(cli("audit", *flags[:3], "--json").stdout)["findings"]] == ["Atan"]
     monkeypatch.setenv("FAKE_RKNN", "cpu:Tanh")
     assert [each["op_type"] for each in json.loads(cli("audit", *flags).stdout)["findings"]] == ["Tanh"]

@@ -20,7 +20,7 @@ def test_parallel_runs_give_the_same_bytes_and_only_a_terminal_sees_progress(cli
         for n, to in (("1", subprocess.PIPE), ("2", terminal))
     )
     assert (piped.communicate()[1], piped.returncode, shown.wait()) == ("", 0, 0)
-    assert b"] 3/4" in os.read(screen, 10_000)
+    assert b"%|" in os.read(screen, 10_000)
     files = folder()
     assert sorted(name for name in files if not name.endswith(".prepfold")) == [
         "1.json",

@@ -16,4 +16,4 @@ def test_partitions_count_what_crosses():
 @pytest.mark.parametrize("python", [sys.executable, "no-such-python"])
 def test_an_interpreter_without_the_toolkit_is_an_error(python):
     with pytest.raises(prepfold.InputError, match="pip install rknn-toolkit2"):
-        prepfold.audit(classifier(8), target="rk3588", rknn_python=python)
+        prepfold.audit(classifier(8), target="rk3588", toolchain=python)

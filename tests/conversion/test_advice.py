@@ -5,9 +5,9 @@ import numpy as np
 from models.net import Net
 from prepfold.conversion.advice import with_advice
 from prepfold.graph.proto import from_proto
-from prepfold.targets.catalog import load_target
 from prepfold.targets.findings import finding
 from prepfold.targets.verdicts import Source, Verdict
+from prepfold.vendors.catalog import load_target
 
 
 def test_a_classifiers_last_reshape_is_no_reason_to_change_the_model():

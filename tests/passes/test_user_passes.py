@@ -170,7 +170,7 @@ def test_a_pass_that_changes_nothing_is_pointed_out():
     assert prepfold.convert(leaky(), passes=[lambda graph: None]).warnings == ("the pass <lambda>() changed nothing",)
 
 
-@pytest.mark.parametrize("key", ["pass", "passes", "rknn-python"])
+@pytest.mark.parametrize("key", ["pass", "passes", "toolchain"])
 def test_a_recipe_cannot_name_code(tmp_path, key):
     (tmp_path / "recipe.toml").write_text(f'{key} = "mine.py"')
     with pytest.raises(prepfold.InputError, match="A recipe runs no code"):

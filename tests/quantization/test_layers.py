@@ -6,7 +6,7 @@ from models.net import Net
 from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
 from prepfold.quantization.layers import layers_of
-from prepfold.targets.catalog import load_target
+from prepfold.vendors.catalog import load_target
 
 
 def rounded(net, output):

@@ -19,7 +19,7 @@ from prepfold.graph.proto import from_proto, to_proto
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.sampling.matrices import Axis, Sampling
 from prepfold.sampling.resize_node import read_resize
-from prepfold.targets.files import builtin_names
+from prepfold.vendors.registry import builtin_names
 
 RESIZES = {"Resize", "Upsample"}
 

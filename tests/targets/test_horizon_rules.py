@@ -7,8 +7,8 @@ import pytest
 from benchmarks.horizon_cases import draw
 from benchmarks.horizon_rules import LETTERS, RECORD, predict
 from benchmarks.operators import records
-from prepfold.targets.catalog import load_target
 from prepfold.targets.findings import Judged
+from prepfold.vendors.catalog import load_target
 
 RECORDED = json.loads(RECORD.read_text())
 

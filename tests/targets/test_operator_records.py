@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.operators import records
-from prepfold.targets.catalog import load_target
 from prepfold.targets.findings import Judged
+from prepfold.vendors.catalog import load_target
 
 ROCKCHIP = ("rk3588", "rk3568", "rk3576", "rv1106")
 

@@ -5,7 +5,7 @@ from crashes import FAILING, FIRST_FUSION, SOUND
 from support import ops
 
 import prepfold
-from prepfold.targets.catalog import load_target
+from prepfold.vendors.catalog import load_target
 
 
 def fatal(model, target="rk3588"):

@@ -17,9 +17,10 @@ from prepfold.conversion.compiling import simulate
 from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
 from prepfold.quantization.replica import Replica
-from prepfold.targets.catalog import load_target
 from prepfold.targets.workarounds import METADATA_KEY
-from prepfold.vendors.launching import toolchain_for
+from prepfold.vendors.catalog import load_target
+from prepfold.vendors.registry import backend_of
+from prepfold.vendors.toolchain import started
 
 NV12 = {"source_format": "nv12", "yuv": "bt601-video"}
 NOTHING = np.zeros(0, np.float32)
@@ -189,10 +190,10 @@ def test_a_softmax_lands_on_the_bpu(tmp_path, photos, horizon_python):
 
 def simulated_error(model, x, chip, python):
     """Against onnxruntime, of a model that is all on the BPU."""
-    with toolchain_for(target := load_target(chip), python) as toolchain:
+    with started(backend_of(target := load_target(chip)), python) as toolchain:
         compiled = simulate(toolchain, load_graph(model), target, [{"image": x}], [{"image": x}])
-    assert {each.device for each in compiled.compilation.layers} == {"npu"}
-    [expected], [found] = run(model, x), compiled.outputs[0].values()
+        [expected], [found] = run(model, x), next(compiled.outputs()).values()
+    assert {each.device for each in compiled.report.layers} == {"npu"}
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
@@ -260,6 +261,6 @@ def test_what_is_silently_wrong_is_right_after_convert(horizon_python, chip):
     ]
     if chip == "horizon-x3":
         cases.append(Case("Resize", [1, 4, 30, 4], [NOTHING, NOTHING, np.array([1, 4, 50, 4])], {"mode": "linear"}))
-    with toolchain_for(target, horizon_python) as toolchain:
+    with started(backend_of(target), horizon_python) as toolchain:
         assert set(measure(cases, target, toolchain)) == {"wrong"}
         assert set(measure(cases, target, toolchain, converting=True)) == {"ok"}

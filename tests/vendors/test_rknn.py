@@ -107,7 +107,7 @@ def test_the_resize_rules_agree_with_the_compiler(rknn_python, chip):
 @pytest.mark.parametrize("name", CORPUS)
 def test_every_real_model_compiles_with_no_resize_or_slice_on_the_cpu(corpus, rknn_python, name):
     model = corpus / "models" / f"{name}.onnx"
-    result = prepfold.convert(model, target="rk3588", rknn_python=rknn_python, **PINNED.get(name, {}))
+    result = prepfold.convert(model, target="rk3588", toolchain=rknn_python, **PINNED.get(name, {}))
     compilation = result.targets[0].compiler
     assert compilation.built
     assert not {"Resize", "Slice"} & set(on_cpu(compilation))
@@ -124,19 +124,19 @@ def test_yolox_needs_no_more_cycles_than_after_onnxslim(corpus, rknn_python):
 @pytest.mark.parametrize("name", ["FastestDet", "retinaface_640x640_opt", "mnv3_detection_opt"])
 def test_the_audit_foresees_the_compilers_crashes(corpus, rknn_python, name):
     model = corpus / "models" / f"{name}.onnx"
-    audit = prepfold.audit(model, target="rk3588", rknn_python=rknn_python, **PINNED.get(name, {}))
+    audit = prepfold.audit(model, target="rk3588", toolchain=rknn_python, **PINNED.get(name, {}))
     assert not audit.targets[0].compiler.built
     assert any(each.status == "unsupported" and each.fixable for each in audit.findings)
 
 
 def test_the_compilers_placement_stands_beside_ours(rknn_python):
-    audit = prepfold.audit(between_convs(32, 1.5), target="rk3588", rknn_python=rknn_python)
+    audit = prepfold.audit(between_convs(32, 1.5), target="rk3588", toolchain=rknn_python)
     [layer] = [each for each in audit.targets[0].compiler.layers if each.device == "cpu"]
     assert (layer.node, layer.expected) == ("resize_2", "cpu")
 
 
 def test_the_compiler_has_a_time_limit(rknn_python):
-    audit = prepfold.audit(between_convs(32, 2), target="rk3588", rknn_python=rknn_python, rknn_timeout=0.01)
+    audit = prepfold.audit(between_convs(32, 2), target="rk3588", toolchain=rknn_python, timeout=0.01)
     assert "did not finish" in audit.targets[0].compiler.error
     assert not audit.passed
 

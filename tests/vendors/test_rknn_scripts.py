@@ -8,8 +8,8 @@ from stages import described, small_model
 import prepfold
 from models.net import Net
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import ModelSpec, Port
 from prepfold.vendors.rknn.settings import write
+from prepfold.vendors.spec import ModelSpec, Port
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 RGB = f"rknn.config(mean_values=[{MEAN}], std_values=[{STD}], target_platform=sys.argv[1])"

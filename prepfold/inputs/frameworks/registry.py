@@ -1,11 +1,11 @@
-"""Telling other tools' files apart."""
+"""Telling the training frameworks' files apart."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from prepfold.errors import InputError, in_file
+from prepfold.errors import in_file
 from prepfold.inputs.frameworks import (
     paddle_classification,
     paddle_detection,
@@ -14,21 +14,8 @@ from prepfold.inputs.frameworks import (
     transformers,
     ultralytics,
 )
-from prepfold.io.reading import read_text
 from prepfold.preprocess.imported import Imported
-from prepfold.vendors.aipp import reader as aipp
-from prepfold.vendors.aipp import svp_reader as svp
-from prepfold.vendors.horizon import reader as horizon
-from prepfold.vendors.rknn import script_reader as rknn
-
-IMPORTERS = {"horizon": horizon.read, "svp": svp.read, "aipp": aipp.read, "rknn": rknn.read}
-"""By the vendor whose file each reads."""
-_SIGNS = {
-    "horizon": r"input_parameters",
-    "svp": r"aapp_op|model_format|input_format\W+(\w+_(PLANAR|PACKAGE)|Y[UV]{2}4\d\d(SP)?)\b",
-    "aipp": r"aipp_op",
-    "rknn": r"\.config\s*\(|target_platform",
-}
+from prepfold.vendors.registry import VendorFile
 
 
 @dataclass(frozen=True)
@@ -58,11 +45,6 @@ FRAMEWORKS = {
 """A file belongs to the first whose sign it has."""
 
 
-def _vendor_of(text: str) -> str | None:
-    code = re.sub(r"#.*", "", text)
-    return next((name for name, sign in _SIGNS.items() if re.search(sign, code)), None)
-
-
 @dataclass(frozen=True)
 class TrainingFile:
     path: str
@@ -74,7 +56,7 @@ class TrainingFile:
     @staticmethod
     def of(path: str, text: str) -> "TrainingFile | None":
         framework = next((name for name, each in FRAMEWORKS.items() if re.search(each.sign, text)), None)
-        return TrainingFile(path, framework, text) if framework and not _vendor_of(text) else None
+        return TrainingFile(path, framework, text) if framework and not VendorFile.of(path, text) else None
 
     @property
     def title(self) -> str:
@@ -83,24 +65,3 @@ class TrainingFile:
     def read(self) -> Imported:
         with in_file(self.title):
             return FRAMEWORKS[self.framework].read(self.text, Path(self.path).parent)
-
-
-@dataclass(frozen=True)
-class VendorFile:
-    path: str
-    vendor: str
-    text: str
-
-    @staticmethod
-    def open(path: str) -> "VendorFile":
-        text = read_text(path)
-        if (vendor := _vendor_of(text)) is None:
-            theirs = ", ".join(f"{each.file_name} of {name}" for name, each in FRAMEWORKS.items())
-            raise InputError(
-                f"{path} is no AIPP cfg, Horizon yaml or RKNN script, and no {theirs}. If it is a recipe, use --recipe."
-            )
-        return VendorFile(path, vendor, text)
-
-    def inputs(self) -> list[Imported]:
-        with in_file(self.path):
-            return IMPORTERS[self.vendor](self.text)

@@ -8,7 +8,7 @@ from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
 from prepfold.vendors.aipp.grammar import DEFAULTS, ENUMS, MATRIX, SIDES, Block, fractions, parse
 from prepfold.vendors.aipp.reader import output_size
-from prepfold.vendors.base import Checking, Port
+from prepfold.vendors.spec import Checking, Port
 
 _GUIDE = Source(
     "documented", "The ATC guide, AIPP (docs/zh/user_guides/atc_tools)", "https://github.com/hicann/ge/tree/ffdcbc9f"
@@ -45,7 +45,7 @@ def check(text: str, checking: Checking) -> Iterator[Verdict]:
         if block["aipp_mode"] != "dynamic":
             yield from block_faults(given, checking.chip)
         if port := ports.get(selector):
-            yield from _dynamic_faults(block, port, checking.atc_dynamic)
+            yield from _dynamic_faults(block, port, checking.options.get("atc_dynamic"))
             yield from _size_faults(block, port) if block["aipp_mode"] != "dynamic" else ()
         elif ports:
             yield _fault("no-such-input", "unsupported", f"The model has no input {selector!r}.")
@@ -61,7 +61,10 @@ def block_faults(given: Block, chip: Chip) -> Iterator[Verdict]:
     if kind not in ENUMS["input_format"]:
         reason = f"input_format must be one of AIPP's, in capitals, such as RGB888_U8 or YUV420SP_U8; it is {kind!r}."
         yield _fault("input-format", "unsupported", reason)
-    even = ["src_image_size", *["load_start_pos"] * block["crop"], *["crop_size"] * (block["crop"] and is_nnn)]
+    sizes, even = ["src_image_size"], ["src_image_size"]
+    if block["crop"]:
+        sizes.append("crop_size")
+        even += ["load_start_pos", "crop_size"] if is_nnn else ["load_start_pos"]
     odd = kind == "YUV420SP_U8" and any(block[f"{name}_{axis}"] % 2 for name in even for axis in "wh")
     if odd:
         yield _fault("odd-size", "unsupported", f"With YUV420SP, {' and '.join(even)} must be even.")
@@ -75,7 +78,7 @@ def block_faults(given: Block, chip: Chip) -> Iterator[Verdict]:
     outside = any(block[f"load_start_pos_{a}"] + block[f"crop_size_{a}"] > block[f"src_image_size_{a}"] for a in "wh")
     if block["crop"] and outside:
         yield _fault("crop", "unsupported", "The crop must lie inside a stated src_image_size.")
-    unsized = [f"{name}_{a}" for name in ("src_image_size", *["crop_size"] * block["crop"]) for a in "wh"]
+    unsized = [f"{name}_{a}" for name in sizes for a in "wh"]
     unsized = [key for key in unsized if not block[key] and (block["padding"] or (block["crop"] and "src" in key))]
     if unsized and not (block["crop"] and outside):
         yield _fault("crop", "unsupported", f"With this crop or padding, {' and '.join(unsized)} must be stated.")

@@ -33,7 +33,7 @@ def output_size(block: Block) -> tuple[int, int] | None:
     size = [block[f"src_image_size_{axis}"] for axis in "wh"]
     for switch, name in (("crop", "crop_size"), ("resize", "resize_output")):
         size = [block[f"{name}_{axis}"] for axis in "wh"] if block[switch] else size
-    left, top, right, bottom = (block[side] * block["padding"] for side in SIDES)
+    left, top, right, bottom = (block[side] if block["padding"] else 0 for side in SIDES)
     return (size[0] + left + right, size[1] + top + bottom) if all(size) else None
 
 
@@ -59,7 +59,7 @@ def _imported(block: Block, stated: str) -> Imported:
         selector,
         said,
         size and (1, count, size[1], size[0]),
-        turned_by=("source_format", "model_color") * is_open,
+        turned_by=("source_format", "model_color") if is_open else (),
         assumes_order=is_open,
     )
 
@@ -82,7 +82,7 @@ def _colors(block: Block, stated: str) -> tuple[dict[str, Any], int]:
         return {"source_format": "gray", "model_color": "gray"}, 0
     if kind == "YUV420SP_U8":
         return {"source_format": "nv21" if swap else "nv12", **_yuv_conversion(block, matrix)}, 0
-    alpha = "a" * (kind == "XRGB8888_U8")
+    alpha = "a" if kind == "XRGB8888_U8" else ""
     if not block["csc_switch"]:
         source = stated[:3] or "rgb"
         return {"source_format": source + alpha, "model_color": source[::-1] if swap else source}, 0
@@ -126,7 +126,7 @@ def _geometry(block: Block) -> dict[str, Any]:
     anchor = []
     for axis, length, sides in zip("wh", source, (SIDES[::2], SIDES[1::2]), strict=True):
         start, size = (block[f"load_start_pos_{axis}"], block[f"crop_size_{axis}"]) if block["crop"] else (0, length)
-        before, after = (block[side] * block["padding"] for side in sides)
+        before, after = (block[side] if block["padding"] else 0 for side in sides)
         if (before and start) or (after and start + size < length):
             raise Unfollowed("It pads a side that it also crops, which no --fit describes. Crop in the application.")
         anchor.append(before - start)

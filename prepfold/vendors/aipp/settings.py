@@ -13,8 +13,8 @@ from prepfold.targets.files import Chip
 from prepfold.vendors.aipp.checks import block_faults
 from prepfold.vendors.aipp.grammar import DEFAULTS, MATRIX, SIDES, TO_GRAY, TO_RGB, Block, render, rows_reversed
 from prepfold.vendors.aipp.reader import FORMATS, SOURCE_COMMENT
-from prepfold.vendors.base import (
-    ModelSpec,
+from prepfold.vendors.spec import ModelSpec
+from prepfold.vendors.stages import (
     for_each_input,
     per_channel,
     require,
@@ -26,12 +26,12 @@ from prepfold.vendors.base import (
 _DEFAULT_CHIP = Chip(chip="Ascend310P3", vendor="aipp")
 
 
-def write(order: ModelSpec) -> Settings:
-    chip, blocks, parts = order.chip or _DEFAULT_CHIP, [], []
-    for number, port, d in order.stages:
+def write(spec: ModelSpec) -> Settings:
+    chip, blocks, parts = spec.chip or _DEFAULT_CHIP, [], []
+    for number, port, d in spec.stages:
         block = {"aipp_mode": "static", "related_input_rank": number, **static_block(d, chip)}
         comments = [SOURCE_COMMENT + d.source_format]
-        if order.dynamic:
+        if spec.dynamic:
             require(d.frame_size, "dynamic AIPP needs the largest frame: add --input-shape or --source-size")
             require(not block.pop("padding_value", 0), "dynamic AIPP has no setting for the value that it pads with")
             frames = prod(dim if isinstance(dim, int) else 1 for dim in d.frame_shape(port.shape))
@@ -42,31 +42,29 @@ def write(order: ModelSpec) -> Settings:
         else:
             parts.append(render(block, comments=comments))
         blocks.append(block)
-    notes = [] if order.chip else ["soc_version is Ascend310P3, since no --target was given."]
-    if order.dynamic and any(block.get("padding") for block in blocks):
+    notes = [] if spec.chip else ["soc_version is Ascend310P3, since no --target was given."]
+    if spec.dynamic and any(block.get("padding") for block in blocks):
         notes.append("Dynamic AIPP takes no pad value. Check that it pads with 0, which these settings need.")
-    command = atc_command(order, chip, "aipp")
+    command = atc_command(spec, chip, "aipp")
     return Settings(
         vendor="aipp", fields=for_each_input(blocks), text="".join(parts), command=command, notes=tuple(notes)
     )
 
 
-def atc_command(order: ModelSpec, chip: Chip, dialect: str) -> tuple[str, ...]:
-    output = order.model.parent / PurePath(order.artifact).stem if order.artifact else order.model.stem
+def atc_command(spec: ModelSpec, chip: Chip, dialect: str) -> tuple[str, ...]:
+    output = spec.model.parent / PurePath(spec.artifact).stem if spec.artifact else spec.model.stem
     words = [
         "atc",
         "--framework=5",
-        f"--model={order.model}",
+        f"--model={spec.model}",
         f"--output={output}",
         f"--soc_version={chip.chip}",
     ]
-    if all(isinstance(dim, int) for port in order.ports for dim in port.shape[1:]):
-        shapes = (",".join(str(dim if isinstance(dim, int) else 1) for dim in port.shape) for port in order.ports)
-        words.append(
-            "--input_shape=" + ";".join(f"{port.name}:{shape}" for port, shape in zip(order.ports, shapes, strict=True))
-        )
-    if order.stages:
-        words.append(f"--insert_op_conf={order.file or f'{order.model.stem}.{dialect}.cfg'}")
+    if all(port.fixed_shape is not None for port in spec.ports):
+        shapes = (f"{port.name}:{','.join(map(str, port.fixed_shape or ()))}" for port in spec.ports)
+        words.append(f"--input_shape={';'.join(shapes)}")
+    if spec.stages:
+        words.append(f"--insert_op_conf={spec.file or f'{spec.model.stem}.{dialect}.cfg'}")
     return tuple(words)
 
 

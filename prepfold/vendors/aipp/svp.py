@@ -9,7 +9,8 @@ from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
 from prepfold.vendors.aipp.grammar import Block, parse, render
 from prepfold.vendors.aipp.settings import atc_command
-from prepfold.vendors.base import Checking, ModelSpec, for_each_input, per_channel, require, require_float_nchw
+from prepfold.vendors.spec import Checking, ModelSpec
+from prepfold.vendors.stages import for_each_input, per_channel, require, require_float_nchw
 
 _GUIDE = Source(
     "documented", "HiSilicon's ATC guide for SVP_NNN (a community copy)", "https://github.com/GitBubble/hi3403-docs"
@@ -28,14 +29,16 @@ _ENUMS = {
 }
 
 
-def write(order: ModelSpec) -> Settings:
-    blocks = [{"related_input_rank": number, **_block(d)} for number, _, d in order.stages]
+def write(spec: ModelSpec) -> Settings:
+    blocks = [{"related_input_rank": number, **_block(d)} for number, _, d in spec.stages]
     lines = [line for block in blocks for line in render(block).splitlines()[1:-1]]
-    command = atc_command(order, order.chip or Chip(chip="SS928V100"), "svp")
-    folder = (order.file.parent if order.file else PurePath()) / order.calibration
-    lists = {port.name: folder / f"input_{number}.txt" for number, port in enumerate(order.ports)}
-    notes = ["The vendor's guide names the block aapp_op; a file in real use names it aipp_op, as here."] * bool(blocks)
-    notes.append(f"It needs a calibration set: `prepfold pack MODEL FOLDER -o {order.calibration}`, beside it.")
+    command = atc_command(spec, spec.chip or Chip(chip="SS928V100"), "svp")
+    folder = (spec.file.parent if spec.file else PurePath()) / spec.calibration
+    lists = {port.name: folder / f"input_{number}.txt" for number, port in enumerate(spec.ports)}
+    notes = []
+    if blocks:
+        notes.append("The vendor's guide names the block aapp_op; a file in real use names it aipp_op, as here.")
+    notes.append(f"It needs a calibration set: `prepfold pack MODEL FOLDER -o {spec.calibration}`, beside it.")
     return Settings(
         vendor="svp",
         fields=for_each_input(blocks),

@@ -1,35 +1,33 @@
 """Run by the interpreter that has hb_mapper: the yaml as it is, and then the quantized model on the host."""
 
-import os
+from __future__ import annotations
+
 import sys
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 from horizon_tc_ui import HB_ONNXRuntime
 from horizon_tc_ui.hb_mapper import main as hb_mapper
 
+sys.tracebacklimit = 0  # A traceback would copy the vendor's source into the log.
 
-def run(job: dict[str, Any]) -> None:
+
+def build(job: dict[str, Any]) -> None:
     try:
-        try:
-            hb_mapper(["makertbin", "--config", job["yaml"], "--model-type", "onnx"], standalone_mode=False)
-        except SystemExit as ending:
-            if ending.code:
-                raise RuntimeError(f"hb_mapper exited with {ending.code}") from None
-        os.chdir(job["folder"])
-        if job["samples"] and Path(job["artifact"]).exists():
-            print("prepfold: simulating", flush=True)
-            simulate(job)
-    except Exception as error:  # A traceback would copy the vendor's source into the log.
-        sys.stderr.write(f"\nERROR {type(error).__name__}: {error}\n")
-        sys.exit(1)
+        hb_mapper(
+            ["makertbin", "--config", f"{job['folder']}/{job['yaml']}", "--model-type", "onnx"], standalone_mode=False
+        )
+    except SystemExit as ending:
+        if ending.code:
+            raise
 
 
-def simulate(job: dict[str, Any]) -> None:
+def simulator(job: dict[str, Any], built: None) -> Any:
     session = HB_ONNXRuntime(job["quantized"])
-    layouts = dict(zip(session.input_names, session.layout, strict=True))
-    for sample, result in job["samples"]:
-        feed = dict(zip(job["inputs"], np.load(sample).values(), strict=True))
-        feed |= {name: feed[name].transpose(0, 3, 1, 2) for name in job["images"] if layouts[name] == "NCHW"}
-        np.savez(result, *session.run(job["outputs"], feed))  # It subtracts 128 from uint8 pixels itself.
+    layouts = dict(zip(session.input_names, session.layout))  # noqa: B905
+
+    def simulate(inputs: list[Any]) -> Any:
+        feed = dict(zip(job["inputs"], inputs))  # noqa: B905
+        feed.update({name: feed[name].transpose(0, 3, 1, 2) for name in job["images"] if layouts[name] == "NCHW"})
+        return session.run(job["outputs"], feed)  # It subtracts 128 from uint8 pixels itself.
+
+    return simulate

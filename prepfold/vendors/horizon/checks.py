@@ -6,8 +6,8 @@ from functools import partial
 from prepfold.options import values
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.verdicts import Source, Verdict
-from prepfold.vendors.base import Checking, Port
 from prepfold.vendors.horizon.reader import Entry, in_force, is_nash, parsed
+from prepfold.vendors.spec import Checking, Port
 
 _GUIDE = Source(
     "documented",

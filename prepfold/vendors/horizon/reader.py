@@ -103,7 +103,8 @@ def _said(entry: Entry, march: str) -> dict[str, Any]:
     )
     said = as_options(mean or (), scale or ()) | ({"std": std} if std else {})
     said |= {"model_color": train, "source_format": source, "source_dtype": "uint8" if source == "nv12" else "int8"}
-    said |= {"model_layout": entry["input_layout_train"]} if "input_layout_train" in entry else {}
+    if "input_layout_train" in entry:
+        said["model_layout"] = entry["input_layout_train"]
     said["source_layout"] = "nhwc" if is_nash(march) else entry.get("input_layout_rt", "nhwc")
     if source in ("nv12", "yuv444"):
         video = source == "nv12" and entry.get("input_space_and_range", "").lower() == "bt601_video"

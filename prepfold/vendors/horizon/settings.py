@@ -7,10 +7,11 @@ import yaml
 from prepfold.preprocess.description import Description
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import ModelSpec, Port, per_channel, require
 from prepfold.vendors.horizon.checks import PAIRS
 from prepfold.vendors.horizon.precision import calibrator, node_info
 from prepfold.vendors.horizon.reader import Entry, is_nash, march_of
+from prepfold.vendors.spec import ModelSpec, Port
+from prepfold.vendors.stages import per_channel, require
 
 WORKING_DIR = "model_output"
 _RANGES = {"bt601-full": "regular", "bt601-video": "bt601_video"}
@@ -22,62 +23,65 @@ _NORM_TYPES = {
 }
 
 
-def write(order: ModelSpec) -> Settings:
-    march = order.chip.chip if order.chip else "bayes-e"
-    entries = [_entry(port, march) for port in order.ports]
+def write(spec: ModelSpec) -> Settings:
+    march = spec.chip.chip if spec.chip else "bayes-e"
+    entries = [_entry(port, march) for port in spec.ports]
     keys = dict.fromkeys(key for entry in entries for key in entry)
     blanks = {"input_space_and_range": "regular", "input_layout_rt": "NHWC", "input_shape": ""}
     inputs = {key: ";".join(entry.get(key, blanks.get(key, "None")) for entry in entries) for key in keys}
-    folders = [f"./{order.calibration}{f'_{number}' * (len(entries) > 1)}" for number in range(len(entries))]
-    require(";" not in order.calibration, f"the yaml separates folders by ';', and {order.calibration!r} has one")
-    level = order.optimize or ("O2" if is_nash(march) else "O3")
+    folders = [f"./{spec.calibration}"]
+    if len(entries) > 1:
+        folders = [f"./{spec.calibration}_{number}" for number in range(len(entries))]
+    require(";" not in spec.calibration, f"the yaml separates folders by ';', and {spec.calibration!r} has one")
+    level = spec.optimize or ("O2" if is_nash(march) else "O3")
     calibration = {"cal_data_dir": ";".join(folders)}
-    calibration |= {} if is_nash(march) else {"cal_data_type": ";".join(port.dtype for port in order.ports)}
+    file = str(spec.file or f"{spec.model.stem}.horizon.yaml")
+    command: tuple[str, ...] = ("hb_compile", "--config", file)
+    if not is_nash(march):
+        calibration["cal_data_type"] = ";".join(port.dtype for port in spec.ports)
+        command = ("hb_mapper", "makertbin", "--config", file, "--model-type", "onnx")
     sections = {
         "model_parameters": {
-            "onnx_model": order.model_from_file,
+            "onnx_model": spec.model_from_file,
             "march": march,
             "working_dir": WORKING_DIR,
-            "output_model_file_prefix": output_prefix(order),
-            **node_info(order, march),
+            "output_model_file_prefix": output_prefix(spec),
+            **node_info(spec, march),
         },
         "input_parameters": inputs,
-        "calibration_parameters": calibration | calibrator(order, march),
+        "calibration_parameters": calibration | calibrator(spec, march),
         "compiler_parameters": {"compile_mode": "latency", "optimize_level": level},
     }
-    file = str(order.file or f"{order.model.stem}.horizon.yaml")
-    notes = [] if order.chip else ["march is bayes-e (X5), since no --target was given."]
-    notes.append(f"It needs a calibration set: `prepfold pack MODEL FOLDER -o ./{order.calibration}`, beside it.")
-    if any(not d.yuv for _, _, d in order.stages):
+    notes = [] if spec.chip else ["march is bayes-e (X5), since no --target was given."]
+    notes.append(f"It needs a calibration set: `prepfold pack MODEL FOLDER -o ./{spec.calibration}`, beside it.")
+    if any(not d.yuv for _, _, d in spec.stages):
         notes.append("The compiled model takes int8 `pixel - 128`. Casting uint8 to int8 instead wraps around.")
     return Settings(
         vendor="horizon",
         fields={key: value for section in sections.values() for key, value in section.items()},
         text=yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=200),
-        command=("hb_compile", "--config", file)
-        if is_nash(march)
-        else ("hb_mapper", "makertbin", "--config", file, "--model-type", "onnx"),
+        command=command,
         notes=tuple(notes),
     )
 
 
-def output_prefix(order: ModelSpec) -> str:
-    return PurePath(order.artifact).stem if order.artifact else order.model.stem
+def output_prefix(spec: ModelSpec) -> str:
+    return PurePath(spec.artifact).stem if spec.artifact else spec.model.stem
 
 
 def _entry(port: Port, march: str) -> Entry:
     require(";" not in port.name, f"the yaml separates names by ';', and {port.name!r} has one")
-    dims = [1 if axis == 0 and isinstance(dim, str) else dim for axis, dim in enumerate(port.shape)]
     entry = {"input_name": port.name, "input_type_train": "featuremap", "input_layout_train": "NCHW"}
     entry |= {"input_type_rt": "featuremap", "input_layout_rt": "NCHW", "norm_type": "no_preprocess"}
-    entry |= {"input_shape": "x".join(map(str, dims))} if all(isinstance(dim, int) for dim in dims) else {}
-    entry |= _image_entry(port.stage, march) if port.stage else {}
-    dropped = (
-        ("norm_type", "input_layout_rt")
-        if is_nash(march)
-        else ("input_layout_rt",) * (entry["input_type_rt"] == "nv12")
-    )
-    return {key: value for key, value in entry.items() if key not in dropped}
+    if port.fixed_shape is not None:
+        entry["input_shape"] = "x".join(map(str, port.fixed_shape))
+    if port.stage:
+        entry |= _image_entry(port.stage, march)
+    if is_nash(march):
+        del entry["norm_type"]
+    if is_nash(march) or entry["input_type_rt"] == "nv12":
+        del entry["input_layout_rt"]
+    return entry
 
 
 def _image_entry(d: Description, march: str) -> Entry:
@@ -105,9 +109,13 @@ def _image_entry(d: Description, march: str) -> Entry:
         "input_layout_rt": d.source_layout.upper(),
         "norm_type": _NORM_TYPES[shifts, scales],
     }
-    entry |= {"input_space_and_range": _RANGES[d.yuv]} if d.source_format == "nv12" and d.yuv else {}
-    entry |= {"mean_value": " ".join(map(str, mean))} if shifts else {}
-    return entry | ({"scale_value": " ".join(map(str, scale))} if scales else {})
+    if d.source_format == "nv12" and d.yuv:
+        entry["input_space_and_range"] = _RANGES[d.yuv]
+    if shifts:
+        entry["mean_value"] = " ".join(map(str, mean))
+    if scales:
+        entry["scale_value"] = " ".join(map(str, scale))
+    return entry
 
 
 def assumed_chip(precision: str | None, own_file: str | None) -> Chip | None:

@@ -1,19 +1,20 @@
 """Run by the interpreter that has rknn-toolkit2: the build script as it is, and then the simulator."""
 
+from __future__ import annotations
+
 import runpy
 from functools import partial
 from typing import Any
 
-import numpy as np
 import rknn.api
 
 
-def run(job: dict[str, Any]) -> None:
+def build(job: dict[str, Any]) -> Any:
     rknn.api.RKNN = partial(rknn.api.RKNN, verbose=True)  # For the table of layers.
-    toolkit = runpy.run_path(job["script"], run_name="__main__")["rknn"]
-    print("prepfold: simulating", flush=True)
-    if job["samples"] and toolkit.init_runtime():
+    return runpy.run_path(f"{job['folder']}/{job['script']}", run_name="__main__")["rknn"]
+
+
+def simulator(job: dict[str, Any], toolkit: Any) -> Any:
+    if toolkit.init_runtime():
         raise RuntimeError("The simulator did not start.")
-    for sample, result in job["samples"]:
-        inputs = list(np.load(sample).values())
-        np.savez(result, *toolkit.inference(inputs, data_format=["nchw"] * len(inputs)))
+    return lambda inputs: toolkit.inference(inputs, data_format=["nchw"] * len(inputs))

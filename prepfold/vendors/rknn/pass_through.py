@@ -9,7 +9,7 @@ from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import Array
 from prepfold.targets.files import Chip
 from prepfold.vendors.base import Interval, NativeBuffer
-from prepfold.vendors.buffers import Layout
+from prepfold.vendors.buffers import BufferLayout
 from prepfold.vendors.tensor_attributes import Attributes
 
 
@@ -47,29 +47,29 @@ def row_pixels(width: int, lanes: int) -> int:
     return -(-width // lanes) * lanes
 
 
-def _input_layout(shape: tuple[int, ...], lanes: int) -> Layout:
+def _input_layout(shape: tuple[int, ...], lanes: int) -> BufferLayout:
     """Pictures are NHWC with rows padded to whole blocks; other tensors are NC1HWC2."""
     if shape[1] in (1, 3, 4):
-        return Layout(shape, shape[1], row_pixels(shape[3], lanes))
-    return Layout(shape, lanes, shape[3])
+        return BufferLayout(shape, shape[1], row_pixels(shape[3], lanes))
+    return BufferLayout(shape, lanes, shape[3])
 
 
-def _as_attributes_say(layout: Layout, given: Attributes, item_size: int) -> Layout:
+def _as_attributes_say(layout: BufferLayout, given: Attributes, item_size: int) -> BufferLayout:
     count, channels, height, width = layout.shape
     if given.dims and len(given.dims) == 5:
-        layout = Layout(layout.shape, given.dims[4], width)
+        layout = BufferLayout(layout.shape, given.dims[4], width)
     elif given.dims and sorted(given.dims) != sorted(layout.shape):
         raise InputError(
             f"--attr is for a tensor of {list(given.dims)}, not {list(layout.shape)}. Paste this input's line."
         )
-    stride = given.w_stride or given.size_with_stride // (item_size * count * channels * height) * (
-        layout.block == channels
-    )
+    stride = given.w_stride
+    if not stride and layout.block == channels:
+        stride = given.size_with_stride // (item_size * count * channels * height)
     if 0 < stride < width or stride > width + 4096:
         raise InputError(
             f"--attr gives a row of {stride} pixels, but the input is {width} wide. Paste this input's line."
         )
-    return Layout(layout.shape, layout.block, stride or layout.stride)
+    return BufferLayout(layout.shape, layout.block, stride or layout.stride)
 
 
 def _quantized(values: Array, scale: float, zero_point: int, dtype: str) -> Array:

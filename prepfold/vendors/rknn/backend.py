@@ -3,13 +3,10 @@
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from prepfold.results import CompiledLayer, CompilerReport
+from prepfold.vendors.backend import Backend, CompileJob
 from prepfold.vendors.rknn.settings import artifact_name
-from prepfold.vendors.toolchain import Backend, Project
 
 _LAYER = re.compile(
     r"\] (?P<number>\d+) +(?P<op>\w+) +\w+ +(?P<device>NPU|CPU|GPU) .*? "
@@ -23,23 +20,17 @@ _COMPLAINT = re.compile(r"^E (?:RKNN: \[.*?\] )?(?!Unkown op target)(.+)", re.MU
 """Sound models get the complaint that is left out here."""
 
 
-def _prepare(project: Project) -> dict[str, Any]:
-    for (file, _), sample in zip(project.sample_files, project.tensors, strict=True):
-        np.savez(file, *(sample[name] for name in project.graph.inputs))
-    return {"script": str(project.order.file), "samples": project.sample_files}
-
-
-def _read(project: Project, log: str) -> CompilerReport:
+def _read(job: CompileJob, log: str) -> CompilerReport:
     layers = _layers(log)
     version = re.search(r"rknn-toolkit2 version: (\S+)", log)
     sizes = {row["name"]: int(row["size"], 16) for row in _TENSOR.finditer(log)}
     return CompilerReport(
-        tool=TOOL.name,
+        tool=BACKEND.name,
         version=version[1] if version else None,
         built=True,
-        error=None,
+        error=_error(log),
         layers=layers,
-        input_bytes={name: sizes[name] for name in project.graph.inputs if name in sizes},
+        input_bytes={port.name: sizes[port.name] for port in job.spec.ports if port.name in sizes},
         estimates={key: sum(getattr(layer, key) for layer in layers) for key in ("cycles", "traffic_kb") if layers},
     )
 
@@ -76,21 +67,22 @@ def _error(log: str) -> str:
     """The exception and the function that raised it, which a later line of the log only wraps."""
     said = _EXCEPTION.findall(log) or _COMPLAINT.findall(log) or _SCRIPTS_EXIT.findall(log) or ["it gives no reason"]
     frames = _FRAME.findall(log)
-    return f"{said[-1][:300].rstrip('.!')}{f', in {frames[-1]}' if frames else ''}"
+    error = str(said[-1])[:300].rstrip(".!")
+    return f"{error}, in {frames[-1]}" if frames else error
 
 
-TOOL = Backend(
+BACKEND = Backend(
     name="rknn-toolkit2",
     package="rknn",
     variable="PREPFOLD_RKNN_PYTHON",
     installing="Install it with `python3 -m venv rknn && rknn/bin/pip install rknn-toolkit2`, and name that "
     "environment's python: --toolchain rknn/bin/python.",
-    suffix=".rknn",
-    levels=("0", "1", "2", "3"),
     adapter=Path(__file__).with_name("adapter.py"),
-    prepare=_prepare,
-    read=_read,
-    artifact=lambda project: project.folder / artifact_name(project.order),
+    arguments=lambda job: {"script": job.spec.file},
+    artifact=artifact_name,
     is_whole=_is_whole,
-    complaint=_error,
+    read=_read,
+    simulates=True,
+    cost="traffic_kb",
+    levels=("0", "1", "2", "3"),
 )

@@ -1,9 +1,10 @@
-"""What `build` and `accuracy` both begin with: a job for static shapes, and the user's pictures."""
+"""What `build` and `accuracy` both begin with: a model, a job for static shapes, and the user's pictures."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from prepfold.building.samples import Pictures
+from prepfold.building.pictures import Pictures
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
 from prepfold.graph.storage import ModelLike, tail_beside
@@ -25,33 +26,36 @@ NO_CALIBRATION = (
 
 
 @dataclass(frozen=True)
-class Start:
+class SourceModel:
+    original: Graph
+    tail: Graph | None
     job: Job
     own: Mapping[str, Pass]
     pictures: Pictures
     notes: Sequence[str]
-    tail: Graph | None
+    progress: Progress
 
+    @staticmethod
+    def of(
+        model: ModelLike,
+        original: Graph,
+        request: Request,
+        calibration: PictureSet,
+        images: PictureSet,
+        passes: Sequence[UserPass],
+        progress: Progress,
+    ) -> "SourceModel":
+        probed = [file for file in (images.files or calibration.files) if file.suffix != ".npy"][:_PROBED_PICTURES]
+        tail = tail_beside(original, model)
+        job = make_job(original, request, probed, has_tail=tail is not None)
+        tensors = fed_from_arrays(original.inputs, (*calibration.samples, *images.samples))
+        check_described(original, request, job.record.inputs, tensors)
+        pictures = Pictures.of(calibration, images)
+        notes = calibration.notes + (images.without(calibration) if pictures.source == "images" else images).notes
+        return SourceModel(original, tail, job, user_passes(passes, job.probes), pictures, notes, progress)
 
-def start(
-    model: ModelLike,
-    original: Graph,
-    request: Request,
-    sets: tuple[PictureSet, PictureSet],
-    passes: Sequence[UserPass],
-    progress: Progress,
-) -> Start:
-    calibrating, testing = sets
-    unseen = testing.without(calibrating)
-    testing = unseen if unseen.samples else testing
-    probed = [file for file in (testing.files or calibrating.files) if file.suffix != ".npy"][:_PROBED_PICTURES]
-    tail = tail_beside(original, model)
-    job = make_job(original, request, probed, has_tail=tail is not None)
-    tensors = fed_from_arrays(original.inputs, (*calibrating.samples, *testing.samples))
-    check_described(original, request, job.record.inputs, tensors)
-    notes = [*calibrating.notes, *testing.notes]
-    pictures = Pictures(calibrating.samples, testing.samples, "images" if unseen.samples else "calibration")
-    return Start(job, user_passes(passes, job.probes), pictures, notes, tail)
+    def lowered(self, job: Job | None = None) -> LoweredModel:
+        return LoweredModel.of(self.original, job or self.job, self.own, self.tail, self.progress)
 
 
 def with_static_shapes(graph: Graph, request: Request) -> Request:

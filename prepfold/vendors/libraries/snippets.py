@@ -1,7 +1,6 @@
-"""Snippets for the libraries that preprocess on the host: TNN, ncnn, MNN, OpenCV and torchvision."""
+"""Each library's own fields for a description, and the lines of code that set them."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,13 +8,8 @@ import numpy as np
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import tidy
 from prepfold.preprocess.reference import Array, in_layout
-from prepfold.results import Settings
 from prepfold.targets.files import Chip
-from prepfold.vendors.base import (
-    ModelSpec,
-    Vendor,
-    for_each_input,
-    in_comment,
+from prepfold.vendors.stages import (
     per_channel,
     require,
     require_float_nchw,
@@ -74,9 +68,12 @@ def ncnn(d: Description) -> Snippet:
     require(not d.geometry or (d.fit == "stretch" and d.geometry.is_plain), "from_pixels only stretches, bilinearly")
     mean, norm = per_channel(d)
     pixel_type = "PIXEL_" + "2".join(dict.fromkeys((d.source_format, d.model_color))).upper()
-    call, size = ("from_pixels_resize", ", {}, {}".format(*d.geometry.model)) if d.geometry else ("from_pixels", "")
+    call = f"from_pixels(pixels, ncnn::Mat::{pixel_type}, width, height)"
+    if d.geometry:
+        width, height = d.geometry.model
+        call = f"from_pixels_resize(pixels, ncnn::Mat::{pixel_type}, width, height, {width}, {height})"
     return {"pixel_type": pixel_type, "mean_vals": mean, "norm_vals": norm}, [
-        f"ncnn::Mat in = ncnn::Mat::{call}(pixels, ncnn::Mat::{pixel_type}, width, height{size});",
+        f"ncnn::Mat in = ncnn::Mat::{call};",
         f"const float mean_vals[] = {_floats(mean)};",
         f"const float norm_vals[] = {_floats(norm)};",
         "in.substract_mean_normalize(mean_vals, norm_vals);",
@@ -113,29 +110,37 @@ def opencv(d: Description) -> Snippet:
     lines = ["import cv2", ""]
     if d.source_format != d.model_color and not swap:
         color, source = d.model_color.upper(), d.source_format.upper().replace("YUYV", "YUY2")
-        lines.append(
-            f"image = cv2.cvtColor(image, cv2.COLOR_{f'YUV2{color}_{source}' if d.yuv else f'{source}2{color}'})"
-        )
-    if geometry := d.geometry:
-        (x, y), (width, height) = geometry.offset, geometry.model
-        left, top, right, bottom = (max(margin, 0) for margin in geometry.margins)
-        require(geometry.is_plain or not geometry.antialias, "cv2.resize does not antialias as Pillow does")
-        how = "" if geometry.is_plain else f", interpolation=cv2.INTER_{d.filter.removeprefix('bi').upper()}"
-        lines += [f"image = cv2.resize(image, {geometry.scaled}{how})"] * (geometry.scaled != geometry.source)
-        lines += [f"image = image[{max(-y, 0)}:{height - y}, {max(-x, 0)}:{width - x}]"] * (min(geometry.margins) < 0)
-        border = (
-            f"image = cv2.copyMakeBorder(image, {top}, {bottom}, {left}, {right}, cv2.BORDER_CONSTANT, "
-            f"value={d.pad_value})"
-        )
-        lines += [border] * (max(geometry.margins) > 0)
+        conversion = f"YUV2{color}_{source}" if d.yuv else f"{source}2{color}"
+        lines.append(f"image = cv2.cvtColor(image, cv2.COLOR_{conversion})")
     lines += [
+        *_opencv_fit(d),
         "params = cv2.dnn.Image2BlobParams()",
         f"params.mean = {tuple(mean)}",
         f"params.scalefactor = {tuple(factor)}",
+        f"params.swapRB = {swap}",
+        "blob = cv2.dnn.blobFromImageWithParams(image, params)",
     ]
-    lines += [f"params.swapRB = {swap}", "blob = cv2.dnn.blobFromImageWithParams(image, params)"]
-    lines += ["blob = blob.transpose(0, 2, 3, 1)"] * (d.model_layout == "nhwc")
+    if d.model_layout == "nhwc":
+        lines.append("blob = blob.transpose(0, 2, 3, 1)")
     return {"mean": mean, "scalefactor": factor, "swapRB": swap}, lines
+
+
+def _opencv_fit(d: Description) -> Iterator[str]:
+    if (geometry := d.geometry) is None:
+        return
+    require(geometry.is_plain or not geometry.antialias, "cv2.resize does not antialias as Pillow does")
+    if not geometry.is_plain:
+        interpolation = f"cv2.INTER_{d.filter.removeprefix('bi').upper()}"
+        yield f"image = cv2.resize(image, {geometry.scaled}, interpolation={interpolation})"
+    elif geometry.scaled != geometry.source:
+        yield f"image = cv2.resize(image, {geometry.scaled})"
+    if min(geometry.margins) < 0:
+        (x, y), (width, height) = geometry.offset, geometry.model
+        yield f"image = image[{max(-y, 0)}:{height - y}, {max(-x, 0)}:{width - x}]"
+    if max(geometry.margins) > 0:
+        left, top, right, bottom = (max(margin, 0) for margin in geometry.margins)
+        sides = f"{top}, {bottom}, {left}, {right}"
+        yield f"image = cv2.copyMakeBorder(image, {sides}, cv2.BORDER_CONSTANT, value={d.pad_value})"
 
 
 def torchvision(d: Description) -> Snippet:
@@ -145,30 +150,8 @@ def torchvision(d: Description) -> Snippet:
     require(not d.geometry, "this snippet has no geometry, since torchvision resizes with antialiasing")
     pixel_mean, factor = per_channel(d)
     mean, std = tidy(each / 255 for each in pixel_mean), [float(f"{1 / (255 * each):.8g}") for each in factor]
-    steps = ["transforms.ToTensor()", *["lambda x: x.flip(0)"] * swaps(d), f"transforms.Normalize({mean}, {std})"]
+    steps = ["transforms.ToTensor()", f"transforms.Normalize({mean}, {std})"]
+    if swaps(d):
+        steps.insert(1, "lambda x: x.flip(0)")
     lines = ["from torchvision import transforms", "", "transform = transforms.Compose(["]
     return {"mean": mean, "std": std, "flip_channels": swaps(d)}, [*lines, *(f"    {step}," for step in steps), "])"]
-
-
-def _write(order: ModelSpec, snippet: Callable[[Description], Snippet], comment: str) -> Settings:
-    snippets = [(port, *snippet(d)) for _, port, d in order.stages]
-    text = "\n".join("\n".join([f"{comment} Input {in_comment(port.name)}", *lines, ""]) for port, _, lines in snippets)
-    command = ("python3", "onnx2tnn.py", str(order.model), "-version=v1.0") if snippet is tnn else ()
-    return Settings(
-        vendor=snippet.__name__,
-        fields=for_each_input([each[1] for each in snippets]),
-        text=text,
-        command=command,
-        notes=(),
-    )
-
-
-_library = partial(Vendor, is_library=True)
-
-VENDORS = {
-    "tnn": _library(".tnn.cpp", partial(_write, snippet=tnn, comment="//"), simulate_tnn),
-    "ncnn": _library(".ncnn.cpp", partial(_write, snippet=ncnn, comment="//")),
-    "mnn": _library(".mnn.cpp", partial(_write, snippet=mnn, comment="//")),
-    "opencv": _library(".opencv.py", partial(_write, snippet=opencv, comment="#")),
-    "torchvision": _library(".torchvision.py", partial(_write, snippet=torchvision, comment="#")),
-}

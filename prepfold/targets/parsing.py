@@ -8,22 +8,16 @@ from typing import Any
 
 import onnx
 
-from prepfold.errors import InputError, in_file, unknown_name
+from prepfold.errors import InputError, unknown_name
 from prepfold.targets.condition import Condition
-from prepfold.targets.files import Chip, read_target
+from prepfold.targets.files import Chip
 from prepfold.targets.int8 import Scheme
 from prepfold.targets.target import CostModel, Rule, Target
 from prepfold.targets.verdicts import DOUBT, Source, Verdict
 from prepfold.targets.workarounds import LogRule
 
 
-def load_target(name: str, precision: str | None = None) -> Target:
-    chip, entries = read_target(name, precision)
-    with in_file(name):
-        return _build(chip, entries)
-
-
-def _build(chip: Chip, entries: Mapping[str, Any]) -> Target:
+def parse_target(chip: Chip, entries: Mapping[str, Any]) -> Target:
     sources = {
         key: Source(table.get("kind", "reported"), table.get("title", key), table.get("url", ""))
         for key, table in entries.get("sources", {}).items()

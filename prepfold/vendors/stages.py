@@ -1,0 +1,48 @@
+"""What the vendors' input stages have in common, for writing their settings."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from prepfold.errors import Refusal
+from prepfold.preprocess.affine import Affine, normalization
+from prepfold.preprocess.description import Description
+from prepfold.preprocess.imported import tidy
+
+
+def per_channel(d: Description) -> tuple[list[float], list[float]]:
+    """Mean and factor such that the model's input is `(code - mean) * factor`, after any colour conversion."""
+    scale, zero_point = d.dequantization
+    affine = Affine.scaling(len(d.mean), scale, -zero_point * scale).then(normalization(d))
+    factor = np.diag(affine.matrix)
+    return tidy(-affine.offset / factor), tidy(factor)
+
+
+def swaps(d: Description) -> bool:
+    return {d.source_format[:3], d.model_color[:3]} == {"rgb", "bgr"}
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Refusal(reason)
+
+
+def require_packed_bytes(d: Description, tool: str) -> None:
+    packed = d.source_layout == "nhwc" or d.source_format == "gray"
+    require(
+        d.source_dtype == "uint8" and packed, f"{tool} takes packed bytes: --source-dtype uint8 --source-layout nhwc"
+    )
+
+
+def require_float_nchw(d: Description, tool: str) -> None:
+    require(d.model_dtype.startswith("float"), f"{tool} gives floats, and the model takes {d.model_dtype}")
+    require(d.model_layout == "nchw", f"{tool} gives NCHW, and the model takes NHWC")
+
+
+def for_each_input(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The first input's fields at the top level, and all inputs' in a list if there are several."""
+    fields = dict(entries[0]) if entries else {}
+    if len(entries) > 1:
+        fields["inputs"] = list(entries)
+    return fields
