@@ -16,7 +16,7 @@ UNTRAINED = dict.fromkeys(("depth_anything", "segformer", "upernet"), _IMAGENET)
 DECODING = {"yolox_nano_decoded": TRAINED["yolox_nano"], "ultraface_rfb_320": ("rgb", 127, 128)}
 """Trained detectors that decode their boxes in the graph."""
 CLASSIFIERS = dict.fromkeys(("resnet18", "resnet50", "dinov2_small"), _IMAGENET) | {"vit_base": ("rgb", 127.5, 127.5)}
-"""As `benchmarks.classifiers` exports them."""
+"""As `python -m benchmarks classifiers` exports them."""
 SHAPES = {"segformer": "1,3,256,256", "mnv3_detection_opt": "1,3,224,224"}
 
 

@@ -20,7 +20,7 @@ from support import (
 )
 
 import prepfold
-from benchmarks import mutations
+from benchmarks.accuracy import mutations
 
 SAME_RULES = ("rk3566", "rv1103", "ascend310b", "ascend310p")  # Their rules are those of another target.
 TARGETS = [each.name for each in prepfold.list_targets().targets if each.name not in SAME_RULES]

@@ -8,9 +8,9 @@ import weak_models
 from support import save_picture, thorough
 
 import prepfold
-from benchmarks.builds import script_repeats_it
 from benchmarks.corpus import description
 from benchmarks.detections import Score, letterboxed, script_outputs
+from benchmarks.verdicts.builds import script_repeats_it
 
 pytestmark = pytest.mark.slow
 

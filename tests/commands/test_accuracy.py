@@ -10,7 +10,7 @@ from PIL import Image
 from support import f32, picture, quantized_chain, save_picture, thorough
 
 import prepfold
-from benchmarks.forecast import forecast, recorded
+from benchmarks.accuracy.forecast import forecast, recorded
 from models import EXAMPLES
 from models.net import Net
 

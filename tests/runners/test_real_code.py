@@ -4,8 +4,8 @@ import pytest
 from compiled import assert_tail_matches
 
 import prepfold
+from benchmarks.accuracy.runners import runner_score
 from benchmarks.corpus import description
-from benchmarks.runners import runner_score
 
 pytestmark = pytest.mark.slow
 

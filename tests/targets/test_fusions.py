@@ -2,7 +2,7 @@ import pytest
 from support import legalized, noise, ops
 
 import prepfold
-from benchmarks.operators.records import model_for
+from benchmarks.verdicts.operators.records import model_for
 
 
 def findings(case, target):

@@ -1,12 +1,12 @@
-"""The Horizon rules, against verdicts that `benchmarks.horizon_rules --record` took from hb_mapper."""
+"""The Horizon rules, against the verdicts of hb_mapper that the `horizon_rules` benchmark recorded."""
 
 import json
 
 import pytest
 
-from benchmarks.horizon_cases import draw
-from benchmarks.horizon_rules import LETTERS, RECORD, predict
-from benchmarks.operators import records
+from benchmarks.verdicts.horizon_cases import draw
+from benchmarks.verdicts.horizon_rules import LETTERS, RECORD, predict
+from benchmarks.verdicts.operators import records
 from prepfold.targets.catalog import load_target
 from prepfold.targets.findings import Judged
 

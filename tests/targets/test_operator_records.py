@@ -1,8 +1,8 @@
-"""The rules against what the real compilers did with each op and pattern, as `benchmarks.operators` recorded it."""
+"""The rules against what the real compilers did with each op and pattern, as the `operators` benchmark recorded."""
 
 import pytest
 
-from benchmarks.operators import records
+from benchmarks.verdicts.operators import records
 from prepfold.targets.catalog import load_target
 from prepfold.targets.findings import Judged
 

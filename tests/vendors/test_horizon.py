@@ -10,8 +10,9 @@ from PIL import Image
 from support import assert_close, run, save_picture
 
 import prepfold
-from benchmarks.horizon_cases import Case
-from benchmarks.horizon_rules import measure
+from benchmarks.toolchains import Compiler
+from benchmarks.verdicts.horizon_cases import Case
+from benchmarks.verdicts.horizon_rules import measure
 from models.net import Net
 from prepfold.conversion.compiling import simulate
 from prepfold.graph.inference import infer
@@ -260,6 +261,6 @@ def test_what_is_silently_wrong_is_right_after_convert(horizon_python, chip):
     ]
     if chip == "horizon-x3":
         cases.append(Case("Resize", [1, 4, 30, 4], [NOTHING, NOTHING, np.array([1, 4, 50, 4])], {"mode": "linear"}))
-    with toolchain_for(target, horizon_python) as toolchain:
-        assert set(measure(cases, target, toolchain)) == {"wrong"}
-        assert set(measure(cases, target, toolchain, converting=True)) == {"ok"}
+    with Compiler(horizon_python, target.name) as compiler:
+        assert set(measure(cases, compiler)) == {"wrong"}
+        assert set(measure(cases, compiler, converting=True)) == {"ok"}

@@ -12,7 +12,8 @@ import pytest
 from support import CORPUS, PINNED, quantized_chain, run, save_picture, thorough
 
 import prepfold
-from benchmarks import rknn_rules, toolchains
+from benchmarks import toolchains
+from benchmarks.verdicts import rknn_rules
 from models.net import Net
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto

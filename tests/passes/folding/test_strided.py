@@ -8,7 +8,7 @@ from definitions import convert_faithfully, recolored
 from support import IMAGENET, ops, run, shape_of
 
 import prepfold
-from benchmarks.camera import whole_frame
+from benchmarks.speed.camera import whole_frame
 from benchmarks.toolchains import compiled
 from models.net import Net
 from prepfold.graph.storage import load_graph

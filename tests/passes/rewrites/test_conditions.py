@@ -8,7 +8,7 @@ from resizes import HALF_PIXEL, REPEAT, resize_model
 from support import assert_close, f32, i64, noise, ops, reasons, run
 
 import prepfold
-from benchmarks import dynamic_resizes
+from benchmarks.accuracy import dynamic_resizes
 from models.net import Net
 
 DYNAMIC = [1, 3, "h", "w"]

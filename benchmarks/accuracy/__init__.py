@@ -1,0 +1,1 @@
+"""Accuracy: results held against the float model, or against another library."""

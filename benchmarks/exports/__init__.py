@@ -1,0 +1,1 @@
+"""Exports: further models for the benchmarks, from PyTorch."""

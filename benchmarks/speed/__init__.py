@@ -1,0 +1,1 @@
+"""Speed: time, memory, and the compilers' estimates of cost."""

@@ -1,0 +1,48 @@
+"""The time of `build`, beside that of RKNN's own work.
+
+The peer is the script that `build` left, with the simulator on the same pictures. They take turns.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import prepfold
+from benchmarks import arguments
+from benchmarks.corpus import description
+from benchmarks.detections import letterboxed, script_outputs
+from benchmarks.speed.process import flags
+
+
+def main() -> None:
+    parser = arguments.building(__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    for path in args.models:
+        with tempfile.TemporaryDirectory() as scratch:
+            images, output = letterboxed(path, args.images, scratch), Path(scratch, "model.rknn")
+            options = {"target": "rk3588", "toolchain": args.python, "calibration": args.calibration, "images": images}
+            options |= description(path)
+            result, ours, theirs = prepfold.build(path, output, **options), [], []
+            # The script writes its model anew, so the timed builds go elsewhere.
+            command = [
+                sys.executable,
+                "-m",
+                "prepfold",
+                "build",
+                path,
+                "-o",
+                output.with_stem("timed"),
+                *flags(options),
+            ]
+            for _ in range(args.repeats):
+                start = time.perf_counter()
+                subprocess.run(command, check=True, capture_output=True)
+                ours.append((middle := time.perf_counter()) - start)
+                script_outputs(result, args.python, images, path)
+                theirs.append(time.perf_counter() - middle)
+            first, second = statistics.median(ours), statistics.median(theirs)
+            print(f"| {path.stem} | {second:.1f} s | {first:.1f} s | {first / second:.2f}x | {len(result.attempts)} |")

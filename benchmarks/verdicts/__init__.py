@@ -1,0 +1,1 @@
+"""Verdicts: what the vendors' compilers build, and where they put each layer. Tests read the records."""
