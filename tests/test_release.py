@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -12,6 +14,7 @@ import onnx
 import pytest
 import tomli
 from definitions import assert_faithful, camera_frame, encoding
+from PIL import Image
 from released import record
 from support import ROOT, assert_close, frame_and_input, ops, run
 
@@ -19,25 +22,53 @@ import prepfold
 from prepfold.preprocess.record import Record
 from prepfold.targets.files import read_target
 
-# No signature shows these any more, so tests below call them.
-THROUGH_OPTIONS = {
-    *(f"{name}({key})" for name in ("audit", "convert") for key in ("rknn_python", "rknn_timeout")),
-    "audit(atc_dynamic)",
-}
+RELEASES = ROOT / "tests" / "released"
+REMOVED = {"--rknn-python", "--rknn-timeout", "rknn_python", "rknn_timeout"}
+"""Flags and keywords that may go, once CHANGELOG.md names them. A mention alone may be of something that stays."""
+UNLISTED = {"audit(atc_dynamic)"}
+"""Keywords that no signature shows. A test below calls each."""
 
 
-@pytest.fixture(params=sorted((ROOT / "tests" / "released").glob("*/surface.json")), ids=lambda path: path.parent.name)
-def release(request, cli):
+def releases_with(file):
+    folders = sorted(path.parent for path in RELEASES.glob(f"*/{file}"))
+    assert folders
+    return pytest.mark.parametrize("release", folders, ids=lambda folder: folder.name)
+
+
+@pytest.fixture(params=sorted(RELEASES.glob("*/surface.json")), ids=lambda path: path.parent.name)
+def release(request):
     return request.param.parent
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def recorded(release, part):
     return set(json.loads((release / "surface.json").read_text())[part])
 
 
+@cache
+def offered(part):
+    return set(record.SURFACE[part]())
+
+
+def unannounced(gone, changelog):
+    announced = REMOVED & set(re.findall(r"`([\w-]+)`", changelog))
+    return sorted(each for each in gone if announced.isdisjoint(re.findall(r"[\w-]+", each)))
+
+
 @pytest.mark.parametrize("part", record.SURFACE)
 def test_nothing_is_gone(release, part):
-    assert sorted(recorded(release, part) - set(record.SURFACE[part]()) - THROUGH_OPTIONS) == []
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert unannounced(recorded(release, part) - offered(part) - UNLISTED, changelog) == []
+
+
+def test_only_what_the_changelog_names_may_go():
+    gone = ["audit --mean VALUE", "audit --rknn-python VALUE", "audit(rknn_python)"]
+    assert unannounced(gone, "") == gone
+    assert unannounced(gone, "`--rknn-python` is gone, and `--mean` is checked.") == [gone[0], gone[2]]
 
 
 def test_nothing_more_is_required(release):
@@ -48,17 +79,17 @@ def test_nothing_more_is_required(release):
 
 
 @pytest.mark.parametrize("name", ["audit", "convert"])
-def test_the_compilers_keywords_reach_it(cli, name, monkeypatch):
+def test_the_compilers_keywords_reach_it(name, monkeypatch):
     monkeypatch.setenv("FAKE_RKNN", "hang:Conv")
     monkeypatch.setenv("FAKE_RKNN_PIDS", os.devnull)
-    options = {"target": "rk3588", "rknn_python": Path.cwd() / record.write_toolkit(), "rknn_timeout": 0.25}
+    options = {"target": "rk3588", "toolchain": Path.cwd() / record.write_toolkit(), "timeout": 0.25}
     compiler = getattr(prepfold, name)(record.one_input(), **options).targets[0].compiler
     assert (compiler.built, compiler.error) == (False, "it did not finish within 0.25 s")
-    assert getattr(prepfold, name)(record.one_input(), **options | {"rknn_python": None, "rknn_timeout": None}).targets
+    assert getattr(prepfold, name)(record.one_input(), **options | {"toolchain": None, "timeout": None}).targets
 
 
 @pytest.mark.parametrize(("kind", "rules"), [(None, []), ("dims", ["dynamic-dims"])])
-def test_atc_dynamic_reaches_the_checks(cli, kind, rules):
+def test_atc_dynamic_reaches_the_checks(kind, rules):
     Path("a.cfg").write_text("aipp_op { aipp_mode: static input_format: RGB888_U8 }")
     audit = prepfold.audit(record.one_input(), target="ascend310", from_file="a.cfg", atc_dynamic=kind)
     assert [each.rule for each in audit.findings if each.op_type == "Settings"] == rules
@@ -75,10 +106,14 @@ def recipe_as_keywords(release):
     return said | {"target": release / said["target"]}
 
 
-def test_the_stored_recipe_has_every_key(release):
+def test_the_stored_recipes_have_every_key(release):
     said = recipe_as_keywords(release)
-    used = {f"Options[{key}]" for key in ("recipe", *said, *said["inputs"]["depth"])}
-    assert {each for each in recorded(release, "names") if each.startswith("Options[")} <= used
+    used = {"recipe", *said, *said["inputs"]["depth"]}
+    for other in release.glob("resized.toml"):
+        used |= {key.replace("-", "_") for key in tomli.loads(other.read_text())}
+    listed = " ".join(recorded(release, "parameters"))
+    audit, settings, verify = (set(re.findall(rf"{name}\((\w+)", listed)) for name in ("audit", "settings", "verify"))
+    assert {"mean"} <= audit & settings & verify <= used
 
 
 @pytest.mark.parametrize("given_as", ["file", "keywords"])
@@ -168,3 +203,36 @@ def test_a_converted_model_gets_its_cameras_frame(release):
     yuv = colors @ matrix.T + offsets
     nv21 = np.concatenate([yuv[..., 0].repeat(2, 0).repeat(2, 1).ravel(), yuv[..., :0:-1].ravel()])
     assert np.abs(np.fromfile("in.bin", np.uint8) - nv21).max() < 0.501
+
+
+@releases_with("resized.onnx")
+def test_a_description_with_a_filter_is_read_whole(release):
+    metadata = {entry.key: entry.value for entry in onnx.load(release / "resized.onnx").metadata_props}
+    stored = json.loads(metadata["prepfold.preprocessing"])
+    assert stored.pop("format") >= 2
+    assert holds(asdict(Record.of(metadata)), stored)
+    assert prepfold.verify(release / "original.onnx", release / "resized.onnx").passed
+
+
+@releases_with("resized.toml")
+def test_a_recipe_resizes_as_pillow_does_and_then_crops(release):
+    frame = np.random.default_rng(0).integers(64, 192, (32, 48, 3), np.uint8)
+    planes = [Image.fromarray(each.astype(np.float32)) for each in frame.transpose(2, 0, 1)]
+    resized = np.stack([each.resize((28, 19), Image.Resampling.BICUBIC) for each in planes])
+    expected = run(onnx.load(release / "original.onnx"), resized[None, :, 2:18, 6:22] / np.float32(255))
+    converted = prepfold.convert(release / "original.onnx", recipe=release / "resized.toml").model
+    assert_close(expected, run(converted, frame[None]))
+    assert_close(expected, run(onnx.load(release / "resized.onnx"), frame[None]))
+
+
+@releases_with("tuned.onnx")
+def test_a_tuned_body_gives_the_settings_that_it_was_built_with(release):
+    expected = json.loads((release / "tuned.json").read_text())
+    assert expected["calibrator"]
+    assert expected["wide"]
+    shutil.copy(release / "tuned.onnx", "tuned.onnx")
+    record.write_pictures()
+    prepfold.pack("tuned.onnx", ".", "calibration")
+    settings = prepfold.settings("tuned.onnx")
+    assert settings.fields["quantized_algorithm"] == expected["calibrator"]
+    assert record.tuning_in(settings.text) == expected

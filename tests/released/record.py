@@ -1,13 +1,16 @@
 """Pins a release: `PYTHONPATH=TREE python tests/released/record.py tests/released/COMMIT`, with its code in TREE.
 
-Start the folder with the last release's recipe.toml, target.toml and rknn.json, and add the keys that are new.
+Start the folder with the last release's .toml files and rknn.json, and add the keys that are new.
 This writes the models and surface.json beside them. tests/test_release.py finds every such folder.
 """
 
+import dataclasses
 import inspect
 import json
 import os
+import re
 import shlex
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -41,14 +44,25 @@ FAKE_TOOLKIT = Path(__file__).parent.parent / "fake_toolkit"
 TOOLKIT = f"""#!/bin/sh
 PYTHONPATH={shlex.quote(str(FAKE_TOOLKIT))} exec {shlex.quote(sys.executable)} "$@"
 """
+REPLAY = """
+import json, runpy, sys
+from rknn.api import RKNN
+said, config = {}, RKNN.config
+RKNN.config = lambda self, **keywords: config(self, **said.setdefault("config", keywords))
+wide = sorted(runpy.run_path(sys.argv[1])["rknn"].marked)
+print(json.dumps({"calibrator": said["config"].get("quantized_algorithm"), "wide": wide}))
+"""
 CAMERA = "--preset imagenet --source-format nv12 --yuv bt601-video --source-size 32x32 --fit crop"
+INT8 = "--target rk3588 --preset imagenet --calibration in.png --images other.png"
 COMMANDS = [
-    "convert model.onnx -o rk.onnx --target rk3588 --preset imagenet --rknn-python ./toolkit",
+    "convert model.onnx -o rk.onnx --target rk3588 --preset imagenet --toolchain ./toolkit",
     f"convert model.onnx -o aipp.onnx --target ascend310 {CAMERA}",
     "convert model.onnx -o kept.onnx --target no-resize --keep up",
     "convert absent.onnx -o out.onnx",
-    "audit model.onnx --target rk3588 --rknn-python ./toolkit",
+    "audit model.onnx --target rk3588 --toolchain ./toolkit",
     "audit model.onnx --target rk3588",
+    f"accuracy model.onnx {INT8}",
+    f"build model.onnx -o net.rknn {INT8} --toolchain ./toolkit --tune --runner python",
     "targets rk3588",
     "verify model.onnx rk.onnx",
     *(f"settings model.onnx --for {vendor} {CAMERA}" for vendor in ("aipp", "opencv")),
@@ -75,6 +89,40 @@ def two_inputs():
     return net.model(net.resize(net.op("Tanh", net.resize(x, 2, name="lowered"), name="odd"), 2, name="kept"))
 
 
+def with_a_weak_layer():
+    """One channel is far larger than the rest, and no exact rewrite evens that out through an Elu."""
+    net = Net(13)
+    weights = net.random(4, 3, 1, 1) * np.array([300, 1, 1, 1], np.float32).reshape(4, 1, 1, 1)
+    x = net.op("Elu", net.op("Conv", net.input([1, 3, 16, 16]), weights, name="weak"), name="bend")
+    x = net.op("Conv", x, net.random(4, 4, 1, 1) / np.array([300, 1, 1, 1], np.float32).reshape(4, 1, 1), name="reader")
+    for _ in range(6):
+        x = net.conv(net.op("Tanh", x), 4, 4, 1)
+    return net.model(x)
+
+
+def tuned_body():
+    """As `build --tune` leaves it, and the script that goes with it. Works in the current folder."""
+    write_pictures()
+    options = {"target": "rk3588", "preset": "unit", "calibration": "in.png", "images": "other.png"}
+    built = prepfold.build(
+        with_a_weak_layer(), "tuned.rknn", toolchain=write_toolkit(), tune=True, timeout=60, **options
+    )
+    return onnx.load("tuned.npu.onnx"), Path(built.settings.file).read_text()
+
+
+def tuning_in(script):
+    """What an RKNN script tells the toolkit: the calibrator, and which tensors get 16 bits. Works in this folder."""
+    Path("replay.py").write_text(script)
+    done = subprocess.run([write_toolkit(), "-c", REPLAY, Path("replay.py").resolve()], check=True, capture_output=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def write_pictures():
+    rng = np.random.default_rng(0)
+    for name in ("in.png", "other.png"):
+        Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save(name)
+
+
 def write_toolkit():
     Path("toolkit").write_text(TOOLKIT)
     Path("toolkit").chmod(0o755)
@@ -94,60 +142,85 @@ def paths(value, path):
 def json_keys():
     """Runs every command, in the current folder."""
     onnx.save(one_input(), "model.onnx")
-    rng = np.random.default_rng(0)
-    Image.fromarray(rng.integers(0, 256, (16, 16, 3), np.uint8)).save("in.png")
-    np.save("out.npy", rng.normal(size=(1, 4, 24, 24)).astype(np.float32))
+    write_pictures()
+    np.save("out.npy", np.random.default_rng(0).normal(size=(1, 4, 24, 24)).astype(np.float32))
     write_toolkit()
     for words in map(str.split, COMMANDS):
         printed = json.loads(CliRunner().invoke(main, [*words, "--json"], catch_exceptions=False).stdout)
         assert ("error" in printed) == ("absent.onnx" in words), (words, printed)
-        yield from paths(printed, " ".join(words[:1] + words[3:4] * (words[0] == "settings")) + ": ")
+        command = f"settings {words[3]}" if words[0] == "settings" else words[0]
+        yield from paths(printed, f"{command}: ")
+
+
+def arguments(command):
+    return enumerate(each for each in command.params if isinstance(each, click.Argument))
+
+
+def options(command):
+    context = click.Context(command, help_option_names=["-h", "--help"])
+    return [each for each in command.get_params(context) if isinstance(each, click.Option)]
 
 
 def flags():
     for name, command in {"prepfold": main, **main.commands}.items():
-        for position, each in enumerate(p for p in command.params if isinstance(p, click.Argument)):
+        for position, each in arguments(command):
             yield f"{name} argument {position}"
-            yield from [f"{name} argument {position} repeats"] * (each.nargs == -1)
-        for each in command.get_params(click.Context(command, help_option_names=["-h", "--help"])):
-            for spelling in each.opts + each.secondary_opts if isinstance(each, click.Option) else ():
-                yield f"{name} {spelling}" + " VALUE" * (not each.is_flag)
-                yield from [f"{name} {spelling} repeats"] * each.multiple
+            if each.nargs == -1:
+                yield f"{name} argument {position} repeats"
+        for each in options(command):
+            for spelling in each.opts + each.secondary_opts:
+                yield f"{name} {spelling}" if each.is_flag else f"{name} {spelling} VALUE"
+                if each.multiple:
+                    yield f"{name} {spelling} repeats"
 
 
 def functions():
-    public = {name: getattr(prepfold, name) for name in prepfold.__all__}
-    return {name: inspect.signature(each).parameters for name, each in public.items() if inspect.isfunction(each)}
+    public = {name: inspect.unwrap(getattr(prepfold, name)) for name in prepfold.__all__}
+    return {name: each for name, each in public.items() if inspect.isfunction(each)}
+
+
+def annotated_class(function, annotation):
+    """`Build` for `-> Build`, and `Options` for `Unpack[Options]`, which only a type checker can evaluate."""
+    if isinstance(annotation, str):
+        return function.__globals__.get(re.findall(r"\w+", annotation)[-1])
+    return annotation
 
 
 def required():
     """What a caller must give: the one list that may shrink and not grow."""
     for name, command in main.commands.items():
-        for position, each in enumerate(p for p in command.params if isinstance(p, click.Argument)):
-            yield from [f"{name} argument {position}"] * each.required
-        yield from (f"{name} {p.opts[-1]}" for p in command.params if p.required and isinstance(p, click.Option))
-    for name, parameters in functions().items():
-        yield from (f"{name}() {k}" for k, p in parameters.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD)
+        yield from (f"{name} argument {position}" for position, each in arguments(command) if each.required)
+        yield from (f"{name} {each.opts[-1]}" for each in options(command) if each.required)
+    for name, function in functions().items():
+        for key, each in inspect.signature(function).parameters.items():
+            if each.default is each.empty and each.kind != each.VAR_KEYWORD:
+                yield f"{name}() {key}"
 
 
 def parameters():
-    for name, found in functions().items():
-        for position, (key, each) in enumerate(found.items()):
-            yield f"{name}({'**' if each.kind == each.VAR_KEYWORD else key})"
-            yield from [f"{name}({key}) at {position}"] * (each.kind == each.POSITIONAL_OR_KEYWORD)
+    """A keyword counts alike whether the signature lists it or `**options` takes it."""
+    for name, function in functions().items():
+        for position, (key, each) in enumerate(inspect.signature(function).parameters.items()):
+            if each.kind == each.VAR_KEYWORD:
+                yield from (f"{name}({key})" for key in annotated_class(function, each.annotation).__annotations__)
+            else:
+                yield f"{name}({key})"
+            if each.kind == each.POSITIONAL_OR_KEYWORD:
+                yield f"{name}({key}) at {position}"
 
 
 def names():
-    for name in prepfold.__all__:
+    """The functions, their results' attributes, and the errors. The docs name no other class."""
+    for name, function in functions().items():
         yield name
-        if not inspect.isclass(public := getattr(prepfold, name)):
-            continue
-        if issubclass(public, Exception):
+        result = annotated_class(function, inspect.signature(function).return_annotation)
+        if dataclasses.is_dataclass(result):
+            attributes = {*dir(result), *(each.name for each in dataclasses.fields(result))}
+            yield from (f"{name}().{each}" for each in attributes if not each.startswith("_"))
+    for name in prepfold.__all__:
+        public = getattr(prepfold, name)
+        if inspect.isclass(public) and issubclass(public, Exception):
             yield from (f"{name} is a {base.__name__}" for base in public.__mro__[1:-2])
-        elif issubclass(public, dict):
-            yield from (f"{name}[{key}]" for key in public.__annotations__)
-        else:
-            yield from (f"{name}.{key}" for key in (*dir(public), *public.__dataclass_fields__) if key[0] != "_")
 
 
 SURFACE = {
@@ -164,9 +237,13 @@ if __name__ == "__main__":
     onnx.save(one_input(), folder / "original.onnx")
     onnx.save(two_inputs(), folder / "two-inputs.onnx")
     onnx.save(prepfold.convert(one_input(), **CONVERTED_WITH).model, folder / "converted.onnx")
+    onnx.save(prepfold.convert(one_input(), recipe=folder / "resized.toml").model, folder / "resized.onnx")
     prepfold.convert(two_inputs(), recipe=folder / "recipe.toml")  # The release itself must take these files.
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        body, script = tuned_body()
+        onnx.save(body, folder / "tuned.onnx")
+        (folder / "tuned.json").write_text(json.dumps(tuning_in(script), indent=1) + "\n")
         surface = {part: sorted(set(find())) for part, find in (SURFACE | {"required": required}).items()}
     (folder / "surface.json").write_text(json.dumps(surface, indent=1) + "\n")
     print(f"Recorded {Path(prepfold.__file__).parent}")
