@@ -51,7 +51,7 @@ def main() -> None:
                 results.append(prepfold.build(source, output, **options, **own, **description(model)))
                 cells.append(cell(results[-1], time.perf_counter() - start, results[0]))
             chosen = [each.change for each in results[2].candidates if each.chosen]
-            print(*results[2].candidates, sep="\n", file=sys.stderr)
+            print("Tried:", "; ".join(each.change for each in results[2].candidates), file=sys.stderr)
             print(f"| {model.stem} | {' | '.join([*cells, *chosen])} |", flush=True)
             if model.stem in DECODING:
                 score = Score.of(model, images, script_outputs(results[2], args.python, images, model)[1])

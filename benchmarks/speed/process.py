@@ -44,5 +44,8 @@ def side_by_side(commands: Mapping[str, Sequence[object]], repeats: int) -> dict
 
 
 def _once(command: Sequence[object]) -> list[float]:
-    words = [Path(sys.executable).with_name(str(command[0])), *map(str, command[1:])]
+    program = Path(sys.executable).with_name(str(command[0]))
+    if not program.exists():
+        sys.exit(f"{program} is not installed. See Benchmarks in CONTRIBUTING.md.")
+    words = [program, *map(str, command[1:])]
     return list(map(float, subprocess.check_output([sys.executable, "-S", "-c", _METER, *words]).split()))
