@@ -17,6 +17,8 @@ from models.net import Net
 TARGETS = ("no-resize", "no-resize", "no-resize", "rk3588", "rv1106", "horizon-x5", "horizon-x3", "ascend310", "tnn")
 SCALES = (2, 2, 2, 3, 4, 8, 1, 0.5, 0.5, 0.5, 0.25, 0.25, 0.125, 1.5, 0.75, 1 / 3)
 COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric") * 2 + ("align_corners", "tf_crop_and_resize")
+RARE_COORDINATES = {11: ("tf_half_pixel_for_nn",), 19: ("half_pixel_symmetric",)}
+"""By the opset that has them, of those drawn."""
 ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 TOLERANCE = 1e-4
 
@@ -39,10 +41,10 @@ def draw(seed: int) -> Case:
     attrs = {"mode": pick(*("nearest", "linear", "linear", "cubic")[: 3 + (opset >= 11)])}
     operands = [np.array([1, 1, *scales], np.float32)]
     if opset >= 11:
-        rare = ["tf_half_pixel_for_nn"] * (opset < 13) + ["half_pixel_symmetric"] * (opset >= 19)
+        rare = RARE_COORDINATES.get(opset, ())
         attrs |= {"coordinate_transformation_mode": pick(*COORDINATES, *rare), "nearest_mode": pick(*ROUNDINGS)}
         crops = attrs["coordinate_transformation_mode"] == "tf_crop_and_resize"
-        operands.insert(0, np.array([0, 0, 0.25, 0, 1, 1, 1, 0.75] * crops, np.float32))
+        operands.insert(0, np.array([0, 0, 0.25, 0, 1, 1, 1, 0.75] if crops else [], np.float32))
     if opset >= 18 and attrs["mode"] != "nearest":
         attrs["antialias"] = pick(0, 1)
     if attrs["mode"] == "cubic" or attrs.get("antialias"):

@@ -29,7 +29,9 @@ def in_onnxruntime(model: onnx.ModelProto, prepare: Callable[[], np.ndarray]) ->
 def with_extensions(model: onnx.ModelProto, shape: list[int], swaps: bool, mean, std) -> onnx.ModelProto:
     frame = extensions.create_named_value("frame", onnx.TensorProto.UINT8, shape)
     pipeline = extensions.PrePostProcessor([frame], 16)
-    steps = [*[extensions.ReverseAxis()] * swaps, extensions.ChannelsLastToChannelsFirst()]
+    steps = [extensions.ChannelsLastToChannelsFirst()]
+    if swaps:
+        steps.insert(0, extensions.ReverseAxis())
     steps += [extensions.ImageBytesToFloat(1.0), extensions.Normalize(list(zip(mean, std, strict=True)))]
     pipeline.add_pre_processing([*steps, extensions.Unsqueeze([0])])
     return pipeline.run(model)

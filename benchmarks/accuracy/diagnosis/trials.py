@@ -65,7 +65,7 @@ def trials(path: Path, board: Board, photographs: tuple[str, ...]) -> Iterator[T
     for case in every:
         for name in photographs:
             if "stretch-letterbox" not in case.truth or photos[name].shape[0] != photos[name].shape[1]:
-                builds[case.resize, case.truth * case.in_settings].append((case, name))
+                builds[case.resize, case.truth if case.in_settings else None].append((case, name))
     exact, noise = onnxruntime.InferenceSession(model.SerializeToString()), {}
 
     def error(case: Case, name: str, outputs: Tensors) -> float:
