@@ -102,6 +102,6 @@ def _plain(node: yaml.Node | None) -> Any:
         return _table((str(key.value), _plain(value)) for key, value in node.value)
     if isinstance(node, yaml.SequenceNode):
         return [_plain(each) for each in node.value]
-    return (
-        None if node is None or node.value.lower() in _YAML_NULLS else _YAML_WORDS.get(node.value.lower(), node.value)
-    )
+    if node is None or node.value.lower() in _YAML_NULLS:
+        return None
+    return _YAML_WORDS.get(node.value.lower(), node.value)

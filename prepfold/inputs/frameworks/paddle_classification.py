@@ -7,11 +7,11 @@ from prepfold.inputs.frameworks import steps
 from prepfold.inputs.frameworks.fields import Fields
 from prepfold.inputs.frameworks.step_lists import NORMALIZE_IMAGE, known_steps, normalize_image, transform_ops
 from prepfold.options import values
+from prepfold.options.choices import FILTERS
 from prepfold.preprocess.description import Pair
 from prepfold.preprocess.imported import Imported, Unfollowed
 
-_SHARED_FILTERS = {"nearest": "nearest", "bilinear": "bilinear", "bicubic": "bicubic"}
-_FILTERS = {"cv2": _SHARED_FILTERS | {"linear": "bilinear", "area": "area"}, "pil": _SHARED_FILTERS | {"box": "area"}}
+_FILTERS = {"cv2": {name: name for name in FILTERS} | {"linear": "bilinear"}, "pil": steps.PILLOW_FILTERS}
 _STEPS: dict[str, dict[str, Any]] = {
     "ResizeImage": dict.fromkeys(("size", "resize_short", "return_numpy"))
     | {"backend": "cv2", "interpolation": "bilinear"},
@@ -23,7 +23,7 @@ _STEPS: dict[str, dict[str, Any]] = {
 
 def read(text: str) -> Imported:
     found = known_steps(transform_ops(text), _STEPS)
-    if "ResizeImage" not in found or next(iter(found)) != "ResizeImage":
+    if next(iter(found), None) != "ResizeImage":
         raise Unfollowed("Its first step is not ResizeImage. Describe the input with flags instead.")
     resize = found["ResizeImage"]
     backend = values.choice(tuple(_FILTERS))("backend", resize.word("backend"))

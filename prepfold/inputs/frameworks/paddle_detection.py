@@ -28,29 +28,28 @@ _DRIFT = (
 
 
 def read(text: str) -> Imported:
-    listed = [
-        Fields.of("Each step of Preprocess", each) for each in values.listed(Fields.of_yaml(text).get("Preprocess"))
-    ]
-    found = known_steps(
-        ((str(each.get("type")), {k: v for k, v in each.entries.items() if k != "type"}) for each in listed), _STEPS
-    )
-    numbers = _numbers(found["NormalizeImage"]) if "NormalizeImage" in found else steps.normalizing(1.0)
+    found = known_steps(map(_name_and_arguments, values.listed(Fields.of_yaml(text).get("Preprocess"))), _STEPS)
+    numbers = _numbers(found.get("NormalizeImage"))
     geometry = _geometry(found)
     order = list(found)
-    if "pad_value" in geometry.said and "NormalizeImage" in order[: order.index(_padder(found))]:
+    padder = "Pad" if "Pad" in found else "LetterBoxResize"
+    if "pad_value" in geometry.said and "NormalizeImage" in order[: order.index(padder)]:
         geometry = steps.together(geometry, steps.saying(pad_value=_as_pixels(geometry.said["pad_value"], numbers)))
     return steps.together(_with_stride(geometry, found), numbers)
 
 
-def _numbers(step: Fields) -> Imported:
+def _name_and_arguments(entry: Any) -> tuple[str, dict[str, Any]]:
+    step = Fields.of("Each step of Preprocess", entry)
+    return str(step.get("type")), {key: value for key, value in step.entries.items() if key != "type"}
+
+
+def _numbers(step: Fields | None) -> Imported:
+    if step is None:
+        return steps.normalizing(1.0)
     divisor = 255.0 if step.switch("is_scale") else 1.0
     if values.choice(("mean_std", "none"))("norm_type", step.get("norm_type")) == "none":
         return steps.normalizing(divisor)
     return steps.normalizing(divisor, step.numbers("mean"), step.numbers("std"))
-
-
-def _padder(found: dict[str, Fields]) -> str:
-    return "Pad" if "Pad" in found else "LetterBoxResize"
 
 
 def _as_pixels(fill: tuple[float, ...], numbers: Imported) -> list[float]:
@@ -67,9 +66,12 @@ def _geometry(found: dict[str, Fields]) -> Imported:
         return steps.NOTHING
     if names == ["LetterBoxResize"]:  # OpenCV rounds its border of 127.5.
         return steps.fitting("letterbox", found[names[0]].size("target_size"), filter="area", pad_value=(128.0,))
+    if names == ["Pad"]:
+        return steps.unfitting("Pad without a Resize")
     if names not in (["Resize"], ["Resize", "Pad"]):
-        return steps.unfitting(" followed by ".join(names) if names[1:] else "Pad without a Resize")
-    resize, padded = found["Resize"], found["Pad"].size("size") if "Pad" in found else None
+        return steps.unfitting(" followed by ".join(names))
+    resize = found["Resize"]
+    padded = found["Pad"].size("size") if "Pad" in found else None
     size, keeps_ratio = resize.size("target_size"), resize.switch("keep_ratio")
     filtering = steps.filtering("interp", resize.word("interp"), _FILTERS, antialias=False)
     if not keeps_ratio and padded in (None, size):
@@ -85,7 +87,9 @@ def _geometry(found: dict[str, Fields]) -> Imported:
 
 
 def _with_stride(geometry: Imported, found: dict[str, Fields]) -> Imported:
-    stride = max(found["PadStride"].numbers("stride")) if "PadStride" in found else 0
+    if "PadStride" not in found:
+        return geometry
+    stride = max(found["PadStride"].numbers("stride"))
     if stride <= 0 or (geometry.size and not any(length % stride for length in geometry.size)):
         return geometry
     return steps.together(replace(geometry, size=None), steps.unfitting(f"PadStride to a multiple of {stride:g}"))

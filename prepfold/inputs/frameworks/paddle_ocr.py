@@ -25,7 +25,8 @@ _LINE_STEPS = ("RecResizeImg", "ClsResizeImg")
 def read(text: str) -> Imported:
     found = known_steps((step for step in transform_ops(text) if not _is_about_labels(step[0])), _STEPS)
     for rivals in (("DetResizeForTest", *_LINE_STEPS), ("NormalizeImage", *_LINE_STEPS)):
-        if len(both := [name for name in found if name in rivals]) > 1:
+        both = [name for name in found if name in rivals]
+        if len(both) > 1:
             raise Unfollowed(f"prepfold cannot express {' with '.join(both)}. Describe the input with flags instead.")
     if "DecodeImage" not in found:
         raise InputError(
@@ -53,14 +54,11 @@ def _page(step: Fields) -> Imported:
 def _line(name: str, step: Fields) -> Imported:
     """A line of text is resized to the input's height, normalized to -1..1, and padded with 0 at the right."""
     channels, height, width = step.lengths("image_shape", 3)
-    fitting = steps.unfitting(
-        f"{name}, which pads a short line of text and squeezes a long one",
-        (width, height),
-        "--fit letterbox for short lines or --fit stretch for long ones",
-    )
-    return steps.together(
-        steps.saying(model_color="gray") if channels == 1 else steps.NOTHING,
-        steps.normalizing(255.0, (0.5,), (0.5,)),
-        steps.saying(anchor="top-left", pad_value=127.5, rounding="up"),
-        fitting if step.switch("padding") or step.switch("infer_mode") else steps.fitting("stretch", (width, height)),
-    )
+    parts = [steps.normalizing(255.0, (0.5,), (0.5,)), steps.saying(anchor="top-left", pad_value=127.5, rounding="up")]
+    if channels == 1:
+        parts.append(steps.saying(model_color="gray"))
+    if not (step.switch("padding") or step.switch("infer_mode")):
+        return steps.together(*parts, steps.fitting("stretch", (width, height)))
+    what = f"{name}, which pads a short line of text and squeezes a long one"
+    nearest = "--fit letterbox for short lines or --fit stretch for long ones"
+    return steps.together(*parts, steps.unfitting(what, (width, height), nearest))

@@ -7,6 +7,7 @@ from prepfold.preprocess.description import Pair
 from prepfold.preprocess.imported import ONLY_IMAGE, Gap, Imported
 
 NOTHING = Imported(ONLY_IMAGE, {})
+PILLOW_FILTERS = {"nearest": "nearest", "bilinear": "bilinear", "bicubic": "bicubic", "box": "area"}
 
 
 def together(*parts: Imported) -> Imported:
@@ -44,11 +45,15 @@ def fitting(fit: str, size: Pair, **said: object) -> Imported:
     return replace(saying(fit=fit, **said), size=size)
 
 
+def as_pair(size: int | Pair) -> Pair:
+    return (size, size) if isinstance(size, int) else size
+
+
 def cropping(resized: int | Pair, size: Pair, centering: str) -> Imported:
     """`resized` is the shorter side, or the whole size, before the centre is cut out."""
     if resized == size:
         return fitting("stretch", size)
-    least = (resized, resized) if isinstance(resized, int) else resized
+    least = as_pair(resized)
     if least[0] < size[0] or least[1] < size[1]:
         return unfitting("a crop of {}x{} from a picture that is resized to less".format(*size), size)
     return replace(saying(resize=resized, centering=centering), size=size)

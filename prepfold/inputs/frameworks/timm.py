@@ -9,7 +9,6 @@ from prepfold.options.choices import PRESETS
 from prepfold.preprocess.description import Pair
 from prepfold.preprocess.imported import Imported
 
-_FILTERS = {"nearest": "nearest", "bilinear": "bilinear", "bicubic": "bicubic", "box": "area"}
 _DEFAULTS = {
     "input_size": (3, 224, 224),
     "interpolation": "bicubic",
@@ -21,17 +20,19 @@ _DEFAULTS = {
 
 
 def read(text: str) -> Imported:
-    document = Fields.of_json(text)
-    given = document.table("pretrained_cfg") if "pretrained_cfg" in document else document  # Older files are flat.
+    document = given = Fields.of_json(text)
+    if "pretrained_cfg" in document:  # Older files are flat.
+        given = document.table("pretrained_cfg")
     config = given.over(_DEFAULTS)
     if not any(key in given for key in _DEFAULTS):
         raise InputError("It has no pretrained_cfg with an input_size, a mean and a std. Use the file that timm saved.")
     _, height, width = config.lengths("input_size", 3)
-    arguments = document.table("model_args") if "model_args" in document else Fields({})
-    is_rebuilt = "img_size" in arguments and config.switch("fixed_input_size") and not _takes_any_size(arguments)
+    arguments = document.over({"model_args": {}}).table("model_args")
+    if "img_size" in arguments and config.switch("fixed_input_size") and not _takes_any_size(arguments):
+        width, height = arguments.size("img_size")
     return steps.together(
-        steps.filtering("interpolation", config.word("interpolation"), _FILTERS, antialias=True),
-        _geometry(config, arguments.size("img_size") if is_rebuilt else (width, height)),
+        steps.filtering("interpolation", config.word("interpolation"), steps.PILLOW_FILTERS, antialias=True),
+        _geometry(config, (width, height)),
         steps.normalizing(255.0, config.numbers("mean"), config.numbers("std")),
     )
 

@@ -183,12 +183,18 @@ def _strays(given: Fields, name: str) -> Imported:
 
 def _numbers(config: Fields) -> Imported:
     rescales, normalizes = config.switch("do_rescale"), config.switch("do_normalize")
-    [divisor] = tidy([1 / config.positive("rescale_factor")]) if rescales else [1.0]
-    mean, std = (config.numbers("image_mean"), config.numbers("image_std")) if normalizes else ((0.0,), (1.0,))
+    divisor = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    if rescales:
+        [divisor] = tidy([1 / config.positive("rescale_factor")])
+    if normalizes:
+        mean, std = config.numbers("image_mean"), config.numbers("image_std")
     if rescales and config.switch("rescale_offset"):
         mean = tuple(each + 1 for each in mean)
     if config.switch("include_top"):  # EfficientNet divides by its std once more.
-        std = tuple(each ** (1 + normalizes) for each in config.numbers("image_std"))
+        times = 2 if normalizes else 1
+        std = tuple(each**times for each in config.numbers("image_std"))
     return steps.normalizing(divisor, mean, std)
 
 
@@ -196,13 +202,18 @@ def _geometry(config: Fields, name: str) -> Imported:
     crop = _size(config, "crop_size", square=True) if config.switch("do_center_crop") else None
     if not isinstance(crop, tuple | None):
         raise InputError("crop_size must be a number, or have a height and a width. Fix it.")
+    found = steps.NOTHING
+    if config.switch("do_resize"):
+        filtering = steps.filtering("resample", config.word("resample"), _FILTERS, antialias=True)
+        found = steps.together(filtering, _resizing(config, name, crop))
+    elif crop:
+        found = steps.fitting("crop", crop, pad_value=0)
     padding = next((key for key in ("pad_size", "size_divisor") if key in config and config.switch("do_pad")), None)
-    padded = steps.unfitting(f"do_pad with a {padding}") if padding else steps.NOTHING
-    if not config.switch("do_resize"):
-        return steps.together(steps.fitting("crop", crop, pad_value=0) if crop else steps.NOTHING, padded)
-    resizing = _resizing(config, name, crop)
-    filtering = steps.filtering("resample", config.word("resample"), _FILTERS, antialias=True)
-    return steps.together(filtering, replace(resizing, size=None) if padding else resizing, padded)
+    if not padding:
+        return found
+    if config.switch("do_resize"):
+        found = replace(found, size=None)
+    return steps.together(found, steps.unfitting(f"do_pad with a {padding}"))
 
 
 def _resizing(config: Fields, name: str, crop: Pair | None) -> Imported:
@@ -213,15 +224,17 @@ def _resizing(config: Fields, name: str, crop: Pair | None) -> Imported:
         return steps.unfitting("keep_aspect_ratio, which makes the input's size depend on the picture")
     if name == "ConvNext" and isinstance(size, int):
         crop = size, size
-        size = int(size / config.positive("crop_pct")) if size < _CONVNEXT_STRETCHES_FROM else crop
+        if size >= _CONVNEXT_STRETCHES_FROM:
+            return steps.fitting("stretch", crop)
+        size = int(size / config.positive("crop_pct"))
     elif name == "Levit" and isinstance(size, int):
         size = int(256 / 224 * size)
     elif name == "PoolFormer":
-        width, height = (int(each / config.positive("crop_pct")) for each in _pair(size))
+        width, height = (int(each / config.positive("crop_pct")) for each in steps.as_pair(size))
         size = width if width == height else (width, height)
     elif name == "DPT":
         multiple = config.length("ensure_multiple_of")
-        width, height = (round(each / multiple) * multiple for each in _pair(size))
+        width, height = (round(each / multiple) * multiple for each in steps.as_pair(size))
         size = width, height
     if crop:
         return steps.cropping(size, crop, "down")
@@ -230,15 +243,12 @@ def _resizing(config: Fields, name: str, crop: Pair | None) -> Imported:
     return steps.fitting("stretch", size)
 
 
-def _pair(size: int | Pair) -> Pair:
-    return (size, size) if isinstance(size, int) else size
-
-
 def _size(config: Fields, key: str, square: bool) -> int | Pair | str:
     """The shorter side, or width and height, or the keys of any other rule."""
     if not isinstance(config.get(key), dict):
-        is_side = not square and len(config.lengths(key, 1, 2)) == 1
-        return config.length(key) if is_side else config.size(key)
+        if square or len(config.lengths(key, 1, 2)) == 2:
+            return config.size(key)
+        return config.length(key)
     table = config.table(key)
     keys = table.besides(())
     if keys == ["height", "width"]:

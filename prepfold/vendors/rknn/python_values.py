@@ -46,9 +46,8 @@ class Script:
             if name := _bound_name(node):
                 self.bindings[name].append(node)
         # An attribute of a class can be changed without its bare name.
-        outside = set(self.nodes) - {
-            each for node in self.nodes if isinstance(node, ast.ClassDef) for each in _own_scope(node)
-        }
+        in_classes = {each for node in self.nodes if isinstance(node, ast.ClassDef) for each in _own_scope(node)}
+        outside = set(self.nodes) - in_classes
         self._assigned = {target: value for node in outside for target, value in _assignments(node)}
         self._reflection = next(filter(_reaches_any_name, self.nodes), None)
         self._mutable: set[str] = set()

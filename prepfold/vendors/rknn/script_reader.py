@@ -104,10 +104,7 @@ def read(text: str) -> list[Imported]:
     try:
         columns = _columns(given)
         count = max(1, *map(len, columns.values()))
-        found = [
-            {key: column[number] for key, column in columns.items() if number < len(column)} for number in range(count)
-        ]
-        return [_imported(number, each) for number, each in enumerate(found)]
+        return [_imported(number, columns) for number in range(count)]
     except (AttributeError, TypeError, ValueError, LookupError) as error:
         raise InputError(
             "mean_values and std_values must hold one list of numbers for each input; channel_mean_value and "
@@ -123,36 +120,47 @@ def _columns(given: dict[str, Any]) -> dict[str, list[Any]]:
             raise InputError("channel_mean_value excludes mean_values and std_values. Keep one of the two forms.")
         columns = {"mean": [each[:-1] for each in joined], "std": [each[-1:] for each in joined]}
     bgr = given.get("quant_img_RGB2BGR") or []
+    if not isinstance(bgr, list):  # One switch for all inputs.
+        bgr = [bgr] * max(1, *map(len, columns.values()))
     return columns | {
         "order": _numbers(given.get("reorder_channel")),
-        "bgr": bgr if isinstance(bgr, list) else [bgr] * max(1, *map(len, columns.values())),
+        "bgr": bgr,
         "format": list(given.get("input_formats") or []),
     }
 
 
 def _lists(value: Any) -> list[list[float]]:
-    rows = [] if value is None else list(value)
-    rows = [rows] if rows and isinstance(rows[0], int | float) else rows
+    if value is None:
+        return []
+    rows = list(value)
+    if rows and isinstance(rows[0], int | float):
+        rows = [rows]
     return [[] if row is None else tidy(row) for row in rows]
 
 
 def _numbers(text: str | None) -> list[list[float]]:
     """The first toolkit's form: `0 1 2#2 1 0` for two inputs."""
-    return [tidy(map(float, part.replace(",", " ").split())) for part in text.split("#")] if text else []
+    if not text:
+        return []
+    return [tidy(map(float, part.replace(",", " ").split())) for part in text.split("#")]
 
 
-def _imported(number: int, given: dict[str, Any]) -> Imported:
+def _imported(number: int, columns: dict[str, list[Any]]) -> Imported:
+    given = {key: column[number] for key, column in columns.items() if number < len(column)}
     mean, std, order = given.get("mean") or [0.0], given.get("std") or [1.0], given.get("order", [])
     said = {"divisor": 1.0, "mean": mean, "std": std, "source_layout": "nhwc", "source_dtype": "uint8"}
     if "format" in given:
-        if (source := given["format"]) is None:
+        source = given["format"]
+        if source is None:
             return Imported(number, {})
-        said |= {"mean": mean[:3], "std": std[:3]} if source in ("rgba", "bgra") else {}
+        if source in ("rgba", "bgra"):
+            said |= {"mean": mean[:3], "std": std[:3]}
         said |= {"source_format": source, "model_color": source if source == "gray" else source[:3]}
         return Imported(number, said)
-    if (swaps := order == [2, 1, 0]) or given.get("bgr"):
-        # reorder_channel acts before the mean. quant_img_RGB2BGR acts only on calibration, so frames must be BGR.
-        said |= {"source_format": "rgb" if swaps else "bgr", "model_color": "bgr"}
+    if order == [2, 1, 0]:  # reorder_channel acts before the mean.
+        said |= {"source_format": "rgb", "model_color": "bgr"}
+    elif given.get("bgr"):  # quant_img_RGB2BGR acts only on calibration, so frames must be BGR.
+        said |= {"source_format": "bgr", "model_color": "bgr"}
     elif order != list(range(len(order))):
         raise Unfollowed("reorder_channel neither keeps nor reverses three channels. Describe the input with flags.")
     elif max(len(mean), len(std)) == 3:
