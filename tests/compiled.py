@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from support import noise, run, shape_of
 
-GCC = ["gcc", "-std=c99", "-Wall", "-Werror"]
+WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+GCC = ["gcc", "-std=c99", *WARNINGS]
 HOSTILE = ['a"b\\', "*/ #error x\n/*", "??/\n??=", "名字\u2028", "int", "a.b", "a_b", "'''\"\"\"{{ 1 }}%s", "malloc"]
 
 

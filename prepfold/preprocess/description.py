@@ -1,20 +1,13 @@
 """How a model was trained and what its application will feed: one complete record for each image input."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from prepfold.options.choices import CHANNELS, FITTING
+from prepfold.preprocess.geometry import Fit
 
 Pair = tuple[int, int]
 """Width and height, or x and y."""
-
-# The 1e-9 keeps a whole length whole, though a division left it a little off.
-_ROUNDINGS: dict[str, Callable[[float], int]] = {
-    "down": lambda length: math.floor(length + 1e-9),
-    "nearest": round,
-    "up": lambda length: math.ceil(length - 1e-9),
-}
 
 
 @dataclass(frozen=True)
@@ -110,7 +103,10 @@ class Description:
 
     @property
     def geometry(self) -> Geometry | None:
-        return self.geometry_for(self.source_size) if self.source_size and self.model_size else None
+        if not (self.source_size and self.model_size):
+            return None
+        scaled, offset = self.fit_rule.placement(self.source_size, self.model_size)
+        return Geometry(self.source_size, scaled, offset, self.model_size, self.filter, self.antialias)
 
     @property
     def is_fitted_by_application(self) -> bool:
@@ -133,35 +129,13 @@ class Description:
         return f"{self.filter} as OpenCV's INTER_{self.filter.removeprefix('bi').upper()}"
 
     @property
-    def side_rounding(self) -> str:
-        if self.rounding:
-            return self.rounding
-        return "down" if self.resize else "nearest"
+    def fit_rule(self) -> Fit:
+        usual_rounding = "down" if self.resize else "nearest"
+        return Fit(self.fit, self.resize, self.rounding or usual_rounding, self.centering, self.anchor)
 
     def without_geometry(self) -> "Description":
         how = {key: getattr(Description, key) for key in FITTING if key != "pad_value"}
         return replace(self, source_size=None, **how)
-
-    def geometry_for(self, size: Pair) -> Geometry:
-        assert self.model_size
-        scaled = self._scaled(size, self.model_size)
-        x, y = (
-            round((room - length) / 2) if self.centering == "even" and length > room else int((room - length) / 2)
-            for room, length in zip(self.model_size, scaled, strict=True)
-        )
-        return Geometry(size, scaled, self.anchor or (x, y), self.model_size, self.filter, self.antialias)
-
-    def _scaled(self, size: Pair, model: Pair) -> Pair:
-        width, height = size
-        if isinstance(self.resize, int):
-            ratio = self.resize / min(size)
-        elif self.resize or self.fit == "stretch":
-            return self.resize or model
-        else:
-            ratios = model[0] / width, model[1] / height
-            ratio = {"letterbox": min(ratios), "cover": max(ratios)}.get(self.fit or "", 1)
-        rounded = _ROUNDINGS[self.side_rounding]
-        return max(rounded(width * ratio), 1), max(rounded(height * ratio), 1)
 
     def frame_shape(self, model_shape: Sequence[int | str]) -> tuple[int | str, ...]:
         """With two planes, the shape of both together."""

@@ -7,11 +7,10 @@ import numpy as np
 import numpy.typing as npt
 
 from prepfold.preprocess.description import Description, Geometry, chroma_input
+from prepfold.preprocess.encoding import RED_AND_BLUE, encoded_frame, gray_of
 from prepfold.preprocess.filters import taps
 
 Array = npt.NDArray[Any]
-
-_RED_AND_BLUE = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722)}
 
 
 def in_layout(frame: Array, held: str, wanted: str) -> Array:
@@ -50,17 +49,7 @@ def model_pixels(frame: Array, description: Description) -> Array:
 def frame_of(rgba: Array, description: Description) -> Array:
     """The frame that the application delivers for uint8 pictures `[N, H, W, 4]`."""
     d = description
-    if d.yuv:
-        frame = np.rint(_yuv_frame(_encoded(rgba, d.yuv), d.source_format)).clip(0, 255)
-    elif d.source_format == "gray":
-        frame = np.rint(_recolored(rgba.astype(np.float32), "rgba", "gray"))
-    else:
-        frame = rgba[..., ["rgba".index(channel) for channel in d.source_format]]
-    if d.source_dtype == "int8":
-        frame = frame.astype(np.int16) - 128
-    if d.source_layout == "nchw":
-        frame = frame.transpose(0, 3, 1, 2)
-    return np.ascontiguousarray(frame, d.source_dtype)
+    return encoded_frame(rgba, d.source_format, d.yuv, d.source_dtype, d.source_layout)
 
 
 def fitted_picture(rgba: Array, description: Description, fitting: Description) -> Array:
@@ -108,8 +97,10 @@ def _filtered(pixels: Array, geometry: Geometry, in_bytes: bool) -> Array:
         shape = [-1 if each == axis else 1 for each in range(4)]
         terms = zip(index.T, weights.T.astype(np.float32), strict=True)
         pixels = np.asarray(sum(pixels.take(at, axis) * weight.reshape(shape) for at, weight in terms))
-        pixels = pixels.clip(0, 255) if geometry.clips and (geometry.antialias or side) else pixels
-        pixels = np.floor(pixels + 0.5) if in_bytes and geometry.antialias else pixels
+        if geometry.clips and (geometry.antialias or side):
+            pixels = pixels.clip(0, 255)
+        if in_bytes and geometry.antialias:
+            pixels = np.floor(pixels + 0.5)
     return pixels
 
 
@@ -129,8 +120,7 @@ def _recolored(pixels: Array, source: str, wanted: str) -> Array:
         return pixels.repeat(3, axis=-1)
     if wanted != "gray":
         return pixels[..., :3] if source[:3] == wanted else pixels[..., 2::-1]
-    red, green, blue = (pixels[..., source.index(channel)] for channel in "rgb")
-    return np.stack([0.299 * red + 0.587 * green + 0.114 * blue], axis=-1)
+    return gray_of(pixels, source)
 
 
 def yuv_planes(frame: Array, source_format: str) -> list[Array]:
@@ -147,7 +137,7 @@ def yuv_planes(frame: Array, source_format: str) -> list[Array]:
 
 
 def _decoded(planes: list[Array], standard: str, wanted: str) -> Array:
-    kr, kb = _RED_AND_BLUE[standard[:5]]
+    kr, kb = RED_AND_BLUE[standard[:5]]
     y, u, v = planes[0], planes[1] - 128, planes[2] - 128
     if standard.endswith("video"):
         y, u, v = (y - 16) * (255 / 219), u * (255 / 224), v * (255 / 224)
@@ -155,26 +145,3 @@ def _decoded(planes: list[Array], standard: str, wanted: str) -> Array:
     green = (y - kr * red - kb * blue) / (1 - kr - kb)
     colors = np.stack({"gray": [y], "rgb": [red, green, blue], "bgr": [blue, green, red]}[wanted], axis=1)
     return in_layout(colors.clip(0, 255, out=colors), "nchw", "nhwc")
-
-
-def _encoded(rgba: Array, standard: str) -> list[Array]:
-    kr, kb = _RED_AND_BLUE[standard[:5]]
-    red, green, blue = (rgba[..., channel].astype(np.float32) for channel in range(3))
-    y = kr * red + (1 - kr - kb) * green + kb * blue
-    u, v = (blue - y) / (2 * (1 - kb)), (red - y) / (2 * (1 - kr))
-    if standard.endswith("video"):
-        y, u, v = y * (219 / 255) + 16, u * (224 / 255), v * (224 / 255)
-    return [y, u + 128, v + 128]
-
-
-def _yuv_frame(planes: list[Array], source_format: str) -> Array:
-    if source_format == "yuv444":
-        return np.stack(planes, axis=-1)
-    y, (count, height, width) = planes[0], planes[0].shape
-    rows = 1 if source_format == "yuyv" else 2
-    pairs = ((plane[..., ::2] + plane[..., 1::2]) / 2 for plane in planes[1:])
-    u, v = (each.reshape(count, height // rows, rows, width // 2).mean(axis=2) for each in pairs)
-    chroma = np.stack((v, u) if source_format == "nv21" else (u, v), axis=1 if source_format == "i420" else -1)
-    if source_format == "yuyv":
-        return np.stack([y, chroma.reshape(y.shape)], axis=-1)
-    return np.concatenate([y, chroma.reshape(count, height // 2, width)], axis=1)[..., None]

@@ -5,11 +5,11 @@ their corners in order, or are queries that lie inside the picture.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from prepfold.graph import Array
+from prepfold.quantization.box_decoding import BoxLayout, Columns, Scoring
 
 Outputs = Mapping[str, Array]
 
@@ -18,58 +18,6 @@ _MOST_QUERIES = 1000
 _LARGEST_NORMALIZED = 2
 """Boxes reach beyond the picture, but no picture is that few pixels wide."""
 _NEARLY_ALL = 0.95
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Some of the numbers that an output has for each box."""
-
-    output: str
-    axis: int | None
-    """Along which one box's numbers lie, counted from the end. None if the output has one number for each box."""
-    start: int = 0
-    stop: int | None = None
-
-    def of(self, outputs: Outputs) -> Array:
-        """A row for each box."""
-        values = outputs[self.output]
-        values = values[..., None] if self.axis is None else np.moveaxis(values, self.axis, -1)
-        return values.reshape(-1, values.shape[-1])[:, self.start : self.stop]
-
-    def part(self, start: int, stop: int | None) -> "Columns":
-        return replace(self, start=self.start + start, stop=self.stop if stop is None else self.start + stop)
-
-
-@dataclass(frozen=True)
-class Scoring:
-    scores: Columns
-    """One for each class; or a single one, beside `labels`."""
-    activation: str | None = None
-    """`sigmoid` or `softmax`, where the scores are logits."""
-    background: int | None = None
-    """0 or -1: the one among `scores` that stands for no object."""
-    objectness: Columns | None = None
-    """It multiplies the scores."""
-    labels: Columns | None = None
-
-
-@dataclass(frozen=True)
-class BoxLayout:
-    boxes: Columns
-    form: str
-    """`centre` is x, y, width and height; `corners` is two points. Values cannot tell whether y comes before x."""
-    normalized: bool
-    """In shares of the picture's sides, not in pixels."""
-    scoring: Scoring
-
-    def fits(self, outputs: Outputs, known: Outputs) -> bool:
-        """Whether `outputs` are laid out as the `known` ones are, whatever their number of boxes."""
-        parts = [each for each in (self.boxes, self.scoring.scores, self.scoring.labels) if each]
-        for part in parts:
-            ours, theirs = outputs[part.output].shape, known[part.output].shape
-            if len(ours) != len(theirs) or (part.axis and ours[part.axis] != theirs[part.axis]):
-                return False
-        return len({len(part.of(outputs)) for part in parts}) == 1
 
 
 def box_layout(pictures: Sequence[Outputs]) -> BoxLayout | None:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from prepfold.graph import Array
+from prepfold.quantization.box_decoding import softmax
 from prepfold.quantization.boxes import Outputs, are_labels, are_probabilities, box_layout, sum_to_one
-from prepfold.quantization.detections import box_agreement, softmax
+from prepfold.quantization.detections import box_agreement
 from prepfold.results import TaskAgreement
 
 Decision = Callable[[Array], Array]

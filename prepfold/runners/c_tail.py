@@ -15,11 +15,12 @@ from prepfold.graph.proto import to_proto
 from prepfold.passes.job import Job
 from prepfold.passes.versions import move_to_opset
 from prepfold.runners.interface import Tensor
-from prepfold.runners.text import C_TYPES, TEMPLATES, rendered
+from prepfold.runners.text import rendered
 
 _OPSET = 18
 """The generator reads some older nodes as if they were new: a Split of opset 11 loses its lengths."""
 _ALIGNMENT = 16
+_C_TYPES = ("float32", "float64", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 Generate = Callable[[onnx.ModelProto], str]
 
 
@@ -38,9 +39,7 @@ def tail_source(tail: Graph, prefix: str) -> str:
     sizes = (np.dtype(each.dtype).itemsize * (each.elements or 0) for each in map(partial(Tensor.of, tail), between))
     *offsets, scratch = accumulate((-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
     counts = {"inputs": len(tail.inputs), "results": len(tail.outputs)}
-    return rendered(
-        TEMPLATES / "tail.c.j2", prefix=prefix, generated=generated, offsets=offsets, scratch=scratch, **counts
-    )
+    return rendered("tail.c.j2", prefix=prefix, generated=generated, offsets=offsets, scratch=scratch, **counts)
 
 
 def _generator(prefix: str) -> Generate:
@@ -59,7 +58,8 @@ def _modern(tail: Graph) -> Graph:
     if tail.opset >= _OPSET:
         return tail
     outcome = move_to_opset(tail, Job(), _OPSET)
-    for obstacle in outcome.skipped if outcome.graph.opset < _OPSET else ():
+    if outcome.graph.opset < _OPSET and outcome.skipped:
+        obstacle = outcome.skipped[0]
         node = next((each for each in tail.nodes if each.label == obstacle.node), None)
         raise _refusal(node, obstacle.reason)
     return infer(outcome.graph)
@@ -69,8 +69,9 @@ def _without_empty_arguments(tail: Graph) -> Graph:
     """Exporters give a Resize empty tensors for what it does not use, which the generator takes for real ones."""
 
     def plain(node: Node) -> list[Node]:
-        inputs = tuple("" if tail.shape(name) == (0,) else name for name in node.inputs)
-        return [replace(node, inputs=inputs) if node.kind == "Resize" else node]
+        if node.kind != "Resize":
+            return [node]
+        return [replace(node, inputs=tuple("" if tail.shape(name) == (0,) else name for name in node.inputs))]
 
     return tail.with_body(tail.body.substituted(plain))
 
@@ -79,7 +80,7 @@ def _check_tensors(tail: Graph, node: Node) -> None:
     for tensor in (Tensor.of(tail, name) for name in (*node.inputs, *node.outputs) if name):
         if tensor.elements is None:
             raise _refusal(node, f"the shape of {tensor.name!r} depends on the data, and C's buffers are fixed")
-        if tensor.dtype not in C_TYPES:
+        if tensor.dtype not in _C_TYPES:
             raise _refusal(node, f"C99 has no {tensor.dtype}")
 
 

@@ -23,8 +23,9 @@ class Tensor:
     @staticmethod
     def of(graph: Graph, name: str) -> "Tensor":
         shape = graph.shape(name)
-        lengths = (-1,) if shape is None else tuple(dim if isinstance(dim, int) else -1 for dim in shape)
-        return Tensor(name, str(graph.dtype(name)), lengths)
+        if shape is None:
+            shape = (-1,)
+        return Tensor(name, str(graph.dtype(name)), tuple(dim if isinstance(dim, int) else -1 for dim in shape))
 
     @property
     def elements(self) -> int | None:
@@ -96,11 +97,12 @@ class Interface:
     def of(body: Graph, tail: Graph | None, chip: Chip) -> "Interface":
         described, last = Record.of(body.metadata).inputs, tail or body
         images = (each for each in feedings(body, Request(), chip).values() if each.description)
+        side_inputs = tail.inputs[len(body.outputs) :] if tail else ()
         return Interface(
             inputs=tuple(Tensor.of(body, name) for name in body.inputs),
             frames={each.name: _frame(each, each.name in described, chip) for each in images},
             outputs=tuple(Tensor.of(body, name) for name in body.outputs),
-            side_inputs=tuple(Tensor.of(tail, name) for name in tail.inputs[len(body.outputs) :]) if tail else (),
+            side_inputs=tuple(Tensor.of(last, name) for name in side_inputs),
             results=tuple(Tensor.of(last, name) for name in last.outputs),
         )
 
@@ -110,15 +112,8 @@ def _frame(feeding: Feeding, is_described: bool, chip: Chip) -> Frame:
     assert d
     if not is_described:
         d = replace(d, source_format=d.model_color, source_layout=d.model_layout, source_dtype=d.model_dtype)
-    # The stage may take NV12 as one gray picture, and leave the rest to the graph.
-    planes = vendor_of(chip).planes(feeding.stage, chip) if feeding.is_staged and feeding.stage else ()
-    return Frame(
-        feeding.name,
-        d,
-        feeding.fitting,
-        feeding.batch,
-        is_described,
-        feeding.is_staged,
-        feeding.as_read_by(chip),
-        tuple(planes),
-    )
+    planes: tuple[Plane, ...] = ()
+    if feeding.is_staged and feeding.stage:  # The stage may take NV12 as one gray picture, and leave the rest.
+        planes = tuple(vendor_of(chip).planes(feeding.stage, chip))
+    read_by = feeding.as_read_by(chip)
+    return Frame(feeding.name, d, feeding.fitting, feeding.batch, is_described, feeding.is_staged, read_by, planes)

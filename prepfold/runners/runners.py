@@ -12,17 +12,16 @@ from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.graph.shapes import shape_text
-from prepfold.graph.storage import tail_path
 from prepfold.io.writing import Content
 from prepfold.options import values
 from prepfold.passes.job import Job
 from prepfold.preprocess.resolve import image_layouts
-from prepfold.quantization.detections import FOUND_AGAIN, SUPPRESSED
 from prepfold.results import Conversion
 from prepfold.runners.c_tail import tail_source
 from prepfold.runners.detector import layout_on
 from prepfold.runners.interface import Interface
-from prepfold.runners.text import SIGNATURE, TEMPLATES, c_prefix, rendered
+from prepfold.runners.python import runner_source
+from prepfold.runners.text import SIGNATURE, c_prefix, rendered
 from prepfold.vendors.base import ModelSpec
 from prepfold.vendors.registry import VENDORS, vendor_of
 
@@ -99,7 +98,9 @@ class Runners:
             texts[self._path("_runner.py")] = self._python(converted, interface, order)
         if "c" in self.languages:
             texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
-        return Code(texts, (_NO_PICTURES,) if "python" in self.languages and not self.pictures else ())
+        if "python" in self.languages and not self.pictures:
+            return Code(texts, (_NO_PICTURES,))
+        return Code(texts)
 
     def _path(self, suffix: str) -> Path:
         return self.output.parent / (self.output.stem + suffix)
@@ -107,22 +108,12 @@ class Runners:
     def _python(self, converted: LoweredModel, interface: Interface, order: ModelSpec) -> str:
         runtime = vendor_of(converted.job.target).python_runtime
         assert runtime
-        sources = [order.model_from_file, f"{order.model_from_file}.data", order.calibration]
-        return rendered(
-            TEMPLATES / "run.py.j2",
-            model=interface,
-            frames=list(interface.frames.values()),
-            runtime=rendered(runtime.template, sources=sources, **runtime.values(order)),
-            tail=converted.tail and tail_path(order.model).name,
-            boxes=layout_on(converted, self.pictures),
-            least_score=FOUND_AGAIN,
-            suppressed=SUPPRESSED,
-        )
+        return runner_source(interface, converted.tail is not None, layout_on(converted, self.pictures), runtime, order)
 
     def _header(self, converted: LoweredModel, interface: Interface) -> str:
         chip = converted.job.target
         return rendered(
-            TEMPLATES / "header.h.j2",
+            "header.h.j2",
             model=interface,
             prefix=c_prefix(self.output.stem),
             has_tail=converted.tail is not None,
@@ -131,8 +122,9 @@ class Runners:
         )
 
     def _c_tail(self, converted: LoweredModel) -> dict[Path, str]:
-        tail = converted.tail if "c" in self.languages else None
-        return {self._path(".tail.c"): tail_source(tail, c_prefix(self.output.stem))} if tail else {}
+        if "c" not in self.languages or not converted.tail:
+            return {}
+        return {self._path(".tail.c"): tail_source(converted.tail, c_prefix(self.output.stem))}
 
 
 def _check_for_python(original: Graph, job: Job, shapes: dict[str, tuple[int | str, ...]]) -> None:

@@ -122,9 +122,10 @@ class Plane:
 class PythonRuntime:
     """The vendor's part of a Python runner."""
 
-    template: Path
-    """Of a class `Chip(simulator)`, with `run(inputs)` and `close()`."""
-    values: Callable[[ModelSpec], Mapping[str, str]]
+    source: Path
+    """A module with the class of runners/standalone/chip.pyi."""
+    constants: Callable[[ModelSpec], Mapping[str, object]]
+    """The values of that module's constants."""
 
 
 Tensors = Mapping[str, Array]

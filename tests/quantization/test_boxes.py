@@ -20,6 +20,8 @@ def test_the_objects_that_were_placed_are_read_back(family):
     boxes, labels, scores = map(np.array, zip(*OBJECTS, strict=True))
     np.testing.assert_allclose(found.corners * (SIDE if layout.normalized else 1), corners(boxes), atol=1e-3)
     np.testing.assert_allclose(found.scores, scores, atol=0.01)
+    if family == "ssd":  # Its class 0 is the background.
+        labels += 1
     assert found.labels.tolist() == labels.tolist()
 
 

@@ -1,17 +1,20 @@
 """The header and the tail in C, judged by gcc and onnxruntime."""
 
 import json
+import random
 import sys
 from pathlib import Path
 
 import detectors
 import onnx
 import pytest
-from compiled import GCC, HOSTILE, assert_tail_matches, printed
-from support import noise
+from compiled import GCC, HOSTILE, WARNINGS, assert_tail_matches, printed
+from support import ROOT, noise
 
 import prepfold
 from models.net import Net
+from prepfold.options.choices import FITS
+from prepfold.preprocess.geometry import Fit
 
 pytestmark = pytest.mark.usefixtures("cli")
 
@@ -139,6 +142,35 @@ def test_the_header_places_a_picture(options, expected):
     prepfold.convert(small(), "net.onnx", runner="c", preset="unit", **options)
     statements = 'prepfold_fit f = net_input0_fit(101, 43); printf("%d %d %d %d", f.width, f.height, f.x, f.y);'
     assert printed(["net.h"], statements) == expected
+
+
+@pytest.mark.parametrize("compiler", [GCC, ["gcc", "-xc++", *WARNINGS]])
+def test_c_places_any_picture_as_python_does(compiler):
+    draw, rows, expected = random.Random(0), [], []
+
+    def pair():
+        most = draw.choice([8, 64, 4000])  # Small sides make ties.
+        return draw.randint(1, most), draw.randint(1, most)
+
+    for _ in range(3000):
+        mode, rounding = draw.choice(FITS), draw.choice(["down", "nearest", "up"])
+        side, resized = draw.choice([(0, None), (0, None), (pair()[0], None), (0, pair())])
+        centering, anchor = draw.choice(["down", "even"]), draw.choice([None, None, (draw.randint(-9, 9), 0)])
+        size, room = pair(), pair()
+        position = "ANCHOR" if anchor else f"CENTRE_{centering}"
+        rule = [f"PREPFOLD_FIT_{mode}", f"PREPFOLD_ROUND_{rounding}", side, *(resized or (0, 0))]
+        rule += [f"PREPFOLD_{position}", *(anchor or (0, 0))]
+        rows.append("{{%s}, %d, %d, %d, %d}" % (", ".join(map(str, rule)).upper(), *size, *room))  # noqa: UP031
+        scaled, corner = Fit(mode, side or resized, rounding, centering, anchor).placement(size, room)
+        expected.append([*scaled, *corner, scaled[0] / size[0], scaled[1] / size[1]])
+    statements = f"""
+        static const struct {{ prepfold_fit_rule rule; int w, h, columns, rows; }} c[] = {{{", ".join(rows)}}};
+        for (int n = 0; n < {len(rows)}; n++) {{
+            prepfold_fit f = prepfold_place(c[n].rule, c[n].w, c[n].h, c[n].columns, c[n].rows);
+            printf("%d %d %d %d %.17g %.17g\\n", f.width, f.height, f.x, f.y, f.scale_x, f.scale_y);
+        }}"""
+    shown = printed([ROOT / "prepfold/runners/templates/fit.h"], statements, compiler=[*compiler, "-pedantic"])
+    assert [list(map(float, line.split())) for line in shown.splitlines()] == expected
 
 
 def behind_features(op, *operands, **attrs):

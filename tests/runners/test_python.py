@@ -1,5 +1,7 @@
 """The Python runner, on stand-ins for the simulator and for a board."""
 
+import ast
+import importlib.util
 import os
 import runpy
 import subprocess
@@ -18,6 +20,7 @@ from support import ROOT, assert_close, picture, run, save_picture
 
 import prepfold
 from models.net import Net
+from prepfold.quantization.box_decoding import Detections
 from prepfold.targets.workarounds import METADATA_KEY
 
 TOOLKIT, BOARD = (str(ROOT / "tests" / each) for each in ("fake_toolkit", "fake_board"))
@@ -194,7 +197,7 @@ def test_a_script_says_what_it_lacks(written):
     for words, path, said in [
         ("photo.png", "nowhere", "rknn-toolkit-lite2 (a board)"),
         ("photo.png", os.pathsep.join([TOOLKIT, BOARD]), "net.rknn did not load"),
-        ("net.onnx", TOOLKIT, "net.onnx is no picture"),
+        ("net.onnx", TOOLKIT, "net.onnx as an image: its format is unknown"),
     ]:
         shown = script("net_runner.py", words, path=path)
         assert (shown.returncode, said in shown.stderr, "Traceback" in shown.stderr) == (1, True, False)
@@ -251,6 +254,29 @@ def test_telemetry_is_off_unless_the_user_has_chosen(written, monkeypatch, modul
     assert state(f"onnxruntime, {module}") == ["None", "True"]
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "0")
     assert state(f"onnxruntime, {module}, os; assert os.environ['ORT_DISABLE_TELEMETRY'] == '0'") == ["0", "False"]
+
+
+def test_a_runner_is_one_module_for_a_boards_python(written):
+    save_picture("photo.png", 64, 64)
+    assert "detections" not in written(echo())
+    written(detectors.bright_cells(), cut="head", preset="unit", images=["photo.png"])
+    tree = ast.parse(Path("net_runner.py").read_text(), feature_version=(3, 8))
+    defined = [node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    defined += [node.targets[0].id for node in tree.body if isinstance(node, ast.Assign)]
+    assert len(defined) == len(set(defined)) and "detections" in defined
+    assert not [node for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg == "strict"]
+    spec = importlib.util.spec_from_file_location("by_path", "net_runner.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    assert module.MODEL == "net.rknn"
+
+
+@pytest.mark.parametrize("overlap", [0.05, 0.2, 0.45, 0.8])
+def test_boxes_are_suppressed_as_opencv_does(overlap):
+    rng = np.random.default_rng(0)
+    boxes, scores, labels = rng.uniform(1, [200, 40, 90, 30], (400, 4)), rng.random(400), rng.integers(2, size=400)
+    corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+    kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), labels.tolist(), 0.25, overlap)
+    assert np.array_equal(Detections(corners, scores, labels).suppressed(0.25, overlap).corners, corners[kept])
 
 
 def test_names_stay_text(written):

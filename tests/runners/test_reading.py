@@ -107,5 +107,5 @@ def test_without_pillow_a_picture_is_the_same_or_is_refused(read, expected, monk
 @pytest.mark.parametrize("pixels", [DEEP[..., 0].astype(np.float32), DEEP[..., 0].astype(np.int32)])
 def test_pixels_of_an_unknown_range_are_refused(read, tmp_path, pixels):
     Image.fromarray(pixels).save(tmp_path / "wide.tif")
-    with pytest.raises(ValueError, match="unknown range"):
+    with pytest.raises(ValueError, match=r"unknown range|which is white is unknown"):
         read(tmp_path / "wide.tif")

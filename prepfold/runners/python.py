@@ -1,0 +1,81 @@
+"""The Python runner: static modules joined into one file, with the model's values for their constants."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+from pathlib import Path
+from pprint import pformat
+
+from prepfold.graph.storage import tail_path
+from prepfold.io import decoding
+from prepfold.preprocess import encoding, geometry
+from prepfold.quantization import box_decoding
+from prepfold.runners.interface import Frame, Interface
+from prepfold.vendors.base import ModelSpec, PythonRuntime
+
+_STANDALONE = Path(__file__).with_name("standalone")
+
+
+def runner_source(
+    model: Interface, has_tail: bool, boxes: box_decoding.BoxLayout | None, runtime: PythonRuntime, spec: ModelSpec
+) -> str:
+    first = next(iter(model.frames.values()))
+    size, fitted = first.description.model_size, first.description.geometry
+    constants = {
+        "FRAMES": {name: _frame_constants(frame) for name, frame in model.frames.items()},
+        "PICTURE_INPUT": first.name,
+        "MODEL_SIZE": size,
+        "IN_MODEL": (fitted.scaled, fitted.offset) if fitted else (size, (0, 0)),
+        "BOXES": boxes,
+        "IS_DETECTOR": boxes is not None,
+        "TAIL": tail_path(spec.model).name if has_tail else None,
+        "INPUTS": list(map(astuple, model.inputs)),
+        "OUTPUTS": list(map(astuple, model.outputs)),
+        "SIDE_INPUTS": list(map(astuple, model.side_inputs)),
+        **runtime.constants(spec),
+    }
+    parts = [Path(geometry.__file__), Path(encoding.__file__), Path(decoding.__file__), _STANDALONE / "frames.py"]
+    if boxes:
+        parts += [Path(box_decoding.__file__), _STANDALONE / "objects.py"]
+    return _joined([*parts, runtime.source, _STANDALONE / "runner.py"], constants)
+
+
+def _frame_constants(frame: Frame) -> dict[str, object]:
+    return {
+        "size": frame.size,
+        "shape": frame.shape,
+        "format": frame.description.source_format,
+        "yuv": frame.description.yuv,
+        "dtype": frame.description.source_dtype,
+        "layout": frame.description.source_layout,
+        "planes": frame.description.source_planes,
+        "described": frame.is_described,
+        "staged": frame.is_staged,
+        "fit": frame.fitting.fit_rule,
+        "filter": frame.fitting.filter,
+        "antialias": frame.fitting.antialias,
+        "padding": frame.padding,
+    }
+
+
+def _joined(modules: Sequence[Path], constants: Mapping[str, object]) -> str:
+    """With the last one's docstring, and without their imports of one another."""
+    imports, bodies = set(), []
+    for module in modules:
+        text = module.read_text("utf-8")
+        tree, lines = ast.parse(text), text.splitlines()
+        for node in reversed(tree.body[1:]):
+            match node:
+                case ast.Import() | ast.ImportFrom():
+                    imports.add(ast.unparse(node))
+                    del lines[node.lineno - 1 : node.end_lineno]
+                case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) if name in constants:
+                    remark = lines[node.lineno - 1][node.end_col_offset :]
+                    value = pformat(constants[name], width=110, sort_dicts=False)
+                    lines[node.lineno - 1] = f"{name} = {value}{remark}"
+        docstring = ast.get_docstring(tree)
+        bodies.append("\n".join(lines[tree.body[0].end_lineno :]).strip())
+    # Sorting puts `from __future__` first.
+    head = [f'"""{docstring}\n"""\n', *sorted(each for each in imports if not each.startswith("from prepfold"))]
+    source = "\n\n\n".join(["\n".join(head), *bodies]) + "\n"
+    return source.encode("ascii", "backslashreplace").decode()  # Only the constants' strings have more than ASCII.
