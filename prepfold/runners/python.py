@@ -2,23 +2,31 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from math import ceil
 from pathlib import Path
 from pprint import pformat
 
+from prepfold.conversion.lowered import LoweredModel
+from prepfold.graph.halves import joined
+from prepfold.graph.runtime import RunError, Session
 from prepfold.graph.storage import tail_path
 from prepfold.io import decoding
 from prepfold.preprocess import encoding, geometry
 from prepfold.quantization import box_decoding
+from prepfold.quantization.boxes import box_layout
 from prepfold.runners.interface import Frame, Interface
-from prepfold.vendors.base import ModelSpec, PythonRuntime
+from prepfold.vendors.base import ModelSpec
+from prepfold.vendors.registry import vendor_of
 
 _STANDALONE = Path(__file__).with_name("standalone")
+_MOST_PICTURES = 8
 
 
-def runner_source(
-    model: Interface, has_tail: bool, boxes: box_decoding.BoxLayout | None, runtime: PythonRuntime, spec: ModelSpec
-) -> str:
+def runner_source(converted: LoweredModel, model: Interface, spec: ModelSpec, pictures: Sequence[Path]) -> str:
+    """`spec` says where the model and the vendor's files will be. Boxes are recognized on `pictures`."""
+    runtime = vendor_of(converted.job.target).python_runtime
+    assert runtime
     first = next(iter(model.frames.values()))
     size, fitted = first.description.model_size, first.description.geometry
     constants = {
@@ -26,18 +34,32 @@ def runner_source(
         "PICTURE_INPUT": first.name,
         "MODEL_SIZE": size,
         "IN_MODEL": (fitted.scaled, fitted.offset) if fitted else (size, (0, 0)),
-        "BOXES": boxes,
-        "IS_DETECTOR": boxes is not None,
-        "TAIL": tail_path(spec.model).name if has_tail else None,
+        "BOXES": _box_layout(converted, pictures),
+        "TAIL": tail_path(spec.model).name if converted.tail else None,
         "INPUTS": list(map(astuple, model.inputs)),
         "OUTPUTS": list(map(astuple, model.outputs)),
         "SIDE_INPUTS": list(map(astuple, model.side_inputs)),
         **runtime.constants(spec),
     }
-    parts = [Path(geometry.__file__), Path(encoding.__file__), Path(decoding.__file__), _STANDALONE / "frames.py"]
-    if boxes:
-        parts += [Path(box_decoding.__file__), _STANDALONE / "objects.py"]
-    return _joined([*parts, runtime.source, _STANDALONE / "runner.py"], constants)
+    shared = [Path(str(module.__file__)) for module in (geometry, encoding, decoding, box_decoding)]
+    return _assembled([*shared, _STANDALONE / "frames.py", runtime.source, _STANDALONE / "runner.py"], constants)
+
+
+def _box_layout(converted: LoweredModel, pictures: Sequence[Path]) -> box_decoding.BoxLayout | None:
+    """By what the float model gives for these pictures."""
+    if not pictures:
+        return None
+    job, whole = converted.job, converted.prepared
+    if converted.given_tail:
+        whole = joined(whole, converted.given_tail)
+    chosen = pictures[:: ceil(len(pictures) / _MOST_PICTURES)]
+    try:
+        session = Session(whole)
+        # The last range is 0..255, which is what a runner feeds a model that nothing describes.
+        outputs = [session.run(replace(job.probes, images=[path]).typical(whole)[-1][0]) for path in chosen]
+    except RunError:
+        return None
+    return box_layout(outputs)
 
 
 def _frame_constants(frame: Frame) -> dict[str, object]:
@@ -58,7 +80,7 @@ def _frame_constants(frame: Frame) -> dict[str, object]:
     }
 
 
-def _joined(modules: Sequence[Path], constants: Mapping[str, object]) -> str:
+def _assembled(modules: Sequence[Path], constants: Mapping[str, object]) -> str:
     """With the last one's docstring, and without their imports of one another."""
     imports, bodies = set(), []
     for module in modules:

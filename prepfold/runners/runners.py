@@ -18,7 +18,6 @@ from prepfold.passes.job import Job
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.results import Conversion
 from prepfold.runners.c_tail import tail_source
-from prepfold.runners.detector import layout_on
 from prepfold.runners.interface import Interface
 from prepfold.runners.python import runner_source
 from prepfold.runners.text import SIGNATURE, c_prefix, rendered
@@ -95,7 +94,7 @@ class Runners:
         if self.languages:
             interface = Interface.of(converted.graph, converted.tail, converted.job.target)
         if "python" in self.languages:
-            texts[self._path("_runner.py")] = self._python(converted, interface, order)
+            texts[self._path("_runner.py")] = runner_source(converted, interface, order, self.pictures)
         if "c" in self.languages:
             texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
         if "python" in self.languages and not self.pictures:
@@ -104,11 +103,6 @@ class Runners:
 
     def _path(self, suffix: str) -> Path:
         return self.output.parent / (self.output.stem + suffix)
-
-    def _python(self, converted: LoweredModel, interface: Interface, order: ModelSpec) -> str:
-        runtime = vendor_of(converted.job.target).python_runtime
-        assert runtime
-        return runner_source(interface, converted.tail is not None, layout_on(converted, self.pictures), runtime, order)
 
     def _header(self, converted: LoweredModel, interface: Interface) -> str:
         chip = converted.job.target

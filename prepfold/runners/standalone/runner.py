@@ -6,7 +6,7 @@ As a module:
     with Runner() as runner:
         picture = read_picture("photo.jpg")
         outputs = runner(picture)
-        found = detections(outputs, picture)  # Only if IS_DETECTOR.
+        found = detections(outputs, picture)  # Only if there are BOXES.
 
 Keep it in the folder of the model's files. It needs NumPy, OpenCV and the vendor's runtime; onnxruntime if there is a
 TAIL; and Pillow if a fit in FRAMES is antialiased.
@@ -25,10 +25,9 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.quantization.box_decoding import FOUND_AGAIN
+from prepfold.quantization.box_decoding import FOUND_AGAIN, SUPPRESSED, all_boxes
 from prepfold.runners.standalone.chip import Chip
-from prepfold.runners.standalone.frames import FRAMES, PICTURE_INPUT, frame_of, read_picture
-from prepfold.runners.standalone.objects import print_objects
+from prepfold.runners.standalone.frames import FRAMES, MODEL_SIZE, PICTURE_INPUT, frame_of, read_picture, to_picture
 
 # onnxruntime, which the simulator uses too, reports to Microsoft by default.
 if "ORT_DISABLE_TELEMETRY" not in os.environ:
@@ -38,7 +37,8 @@ if "ORT_DISABLE_TELEMETRY" not in os.environ:
 
 FOLDER = Path(__file__).absolute().parent
 TAIL: str | None = None
-IS_DETECTOR = False
+# prepfold told boxes from scores by their values on your pictures. Values cannot show that x comes before y.
+BOXES: Any = None
 # Name, type and shape, where -1 is a length that varies. First what the chip's model takes, and then what it gives.
 INPUTS: list[tuple[str, str, tuple[int, ...]]] = []
 OUTPUTS: list[tuple[str, str, tuple[int, ...]]] = []
@@ -90,6 +90,26 @@ class Runner:
         self.close()
 
 
+def detections(
+    outputs: dict[str, np.ndarray],
+    picture: np.ndarray | None = None,
+    least_score: float = FOUND_AGAIN,
+    most_overlap: float = SUPPRESSED,
+) -> np.ndarray:
+    """A row for each object, best first: left, top, right, bottom, score and class. Pixels are as in `to_picture`."""
+    found = all_boxes(BOXES, outputs)
+    found = found.taking(np.isfinite(found.corners).all(axis=1)).suppressed(least_score, most_overlap)
+    corners = found.corners.reshape(-1, 2, 2)
+    if BOXES.normalized:
+        corners = corners * MODEL_SIZE
+    size = FRAMES[PICTURE_INPUT]["size"] if picture is None else picture.shape[1::-1]
+    return np.column_stack([to_picture(corners, picture).clip(0, size).reshape(-1, 4), found.scores, found.labels])
+
+
+if BOXES is None:
+    del detections
+
+
 def _feeds(given: dict[str, Any]) -> dict[str, np.ndarray]:
     """Each input in the shape that the graph declares."""
     feeds = dict(given)
@@ -124,10 +144,8 @@ def main() -> None:
     parser.add_argument(
         "--input", nargs=2, action="append", default=[], metavar=("NAME", "FILE"), help="A further picture or .npy."
     )
-    parser.add_argument(
-        "--save", type=Path, metavar="FOLDER", help="Write the outputs as PICTURE_NUMBER.OUTPUT_NUMBER.npy."
-    )
-    if IS_DETECTOR:
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="Write PICTURE_NUMBER.OUTPUT_NUMBER.npy there.")
+    if BOXES:
         parser.add_argument("--min-score", type=float, default=FOUND_AGAIN)
     given = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -147,8 +165,12 @@ def main() -> None:
                 if given.save:
                     given.save.mkdir(parents=True, exist_ok=True)
                     np.save(given.save / f"{number}.{position}.npy", values)
-            if IS_DETECTOR:
-                print_objects(outputs, picture, given.min_score)
+            if BOXES:
+                found = detections(outputs, picture, given.min_score)
+                if not len(found):
+                    print(f"  no object with a score of {given.min_score:g} or more")
+                for left, top, right, bottom, score, kind in found:
+                    print(f"  class {kind:.0f}, score {score:.2f}, box {left:.0f} {top:.0f} {right:.0f} {bottom:.0f}")
 
 
 if __name__ == "__main__":
