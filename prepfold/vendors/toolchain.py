@@ -89,6 +89,8 @@ class Toolchain:
             return ToolchainRun(job, replace(report, built=True, error=None), text, artifact, results)
         if shutil.disk_usage(self.scratch).free < _LEAST_ROOM:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if missing := re.search(r"ModuleNotFoundError: .*", text):
+            raise InputError(f"{self._launcher.name} is incomplete ({missing[0]}). {self.backend.installing}")
         error, is_simulators_fault = _ending(status, text, seconds) or report.error, _SIMULATING in text
         if is_simulators_fault:
             error = f"the simulator fails: {error}"

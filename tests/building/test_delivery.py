@@ -80,6 +80,7 @@ def test_a_build_takes_over_from_convert_and_from_its_own_script(build):
     [
         *((f"cut:{size}", "incomplete model") for size in (0, 3, 64, 200, -10, -1)),
         ("export", "The export failed"),
+        ("module:Conv", "is incomplete (ModuleNotFoundError"),
         ("simulator", "the simulator fails"),
     ],
 )

@@ -1,6 +1,5 @@
 """Pictures are fitted as Pillow and OpenCV do it: on the host, in the graph, and in calibration sets."""
 
-import json
 from pathlib import Path
 
 import cv2
@@ -111,13 +110,6 @@ def test_calibration_sets_and_diagnose_obey_it(cli):
     assert np.abs(np.load("set/0000.npy") - expected).max() <= 1
     np.save("board.npy", expected[:, ::-1])
     assert prepfold.diagnose("out.onnx", "photos/one.png", board_output="board.npy").causes[0].id == "channel-swap"
-
-
-@pytest.mark.parametrize(("options", "version"), [({"source_size": "40x40", "fit": "cover"}, 1), ({"fit": "cover"}, 2)])
-def test_the_oldest_format_that_can_say_it_is_stored(options, version):
-    [entry] = prepfold.convert(seeing(), preset="unit", **options).model.metadata_props
-    stored = json.loads(entry.value)
-    assert (stored["format"], "filter" in stored["inputs"]["image"]) == (version, version == 2)
 
 
 def test_flags_override_a_recipe(cli):

@@ -5,6 +5,7 @@ from pathlib import Path
 from prepfold.vendors.base import CalibrationFormat, FileFormat, PythonRuntime, Vendor
 from prepfold.vendors.rknn import pass_through, script_reader, settings
 from prepfold.vendors.rknn.backend import BACKEND
+from prepfold.vendors.spec import ModelSpec
 
 _FIXES = {
     "channel-swap": "Feed the channels in the other order. RKNN swaps none for you, not even with quant_img_RGB2BGR.",
@@ -19,6 +20,15 @@ _FIXES = {
     "not-dequantized": "Set want_float = 1, or apply (q - zp) * scale.",
 }
 
+
+def _runner_constants(spec: ModelSpec) -> dict[str, object]:
+    return {
+        "MODEL": settings.artifact_name(spec),
+        "BUILD_SCRIPT": Path(str(spec.file)).name,
+        "BUILD_SOURCES": [spec.model_from_file, f"{spec.model_from_file}.data", spec.calibration],
+    }
+
+
 VENDORS = [
     Vendor(
         "rknn",
@@ -32,10 +42,7 @@ VENDORS = [
         calibration=lambda chip: CalibrationFormat(documented=True, normalized_by_tool=True, holds_codes=True),
         native_buffer=pass_through.native_buffer,
         native_stride=lambda width, chip: pass_through.row_pixels(width, chip.lanes),
-        python_runtime=PythonRuntime(
-            Path(__file__).with_name("runtime.py.j2"),
-            lambda spec: {"artifact": settings.artifact_name(spec), "script": Path(str(spec.file)).name},
-        ),
+        python_runtime=PythonRuntime(Path(__file__).with_name("board.py"), _runner_constants),
         fixes=_FIXES,
         model_suffix=".rknn",
         backend=lambda chip: BACKEND,

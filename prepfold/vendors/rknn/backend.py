@@ -75,8 +75,8 @@ BACKEND = Backend(
     name="rknn-toolkit2",
     package="rknn",
     variable="PREPFOLD_RKNN_PYTHON",
-    installing="Install it with `python3 -m venv rknn && rknn/bin/pip install rknn-toolkit2`, and name that "
-    "environment's python: --toolchain rknn/bin/python.",
+    installing="Install it by `python3 -m venv rknn && rknn/bin/pip install rknn-toolkit2==2.5.0 'setuptools<80'`, "
+    "and name that environment's python: --toolchain rknn/bin/python.",
     adapter=Path(__file__).with_name("adapter.py"),
     arguments=lambda job: {"script": job.spec.file},
     artifact=artifact_name,

@@ -69,6 +69,8 @@ class RKNN:
             raise IndexError("list index out of range")
         if fault == "crash":
             raise KeyError("lost")
+        if fault == "module":
+            raise ModuleNotFoundError("No module named 'pkg_resources'")
         if fault == "abort":
             os.abort()
         if fault == "overflow":
