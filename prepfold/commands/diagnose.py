@@ -26,8 +26,8 @@ from prepfold.diagnosis.trials import Trials
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
 from prepfold.graph.halves import joined
+from prepfold.graph.ops import RESIZE_OPS
 from prepfold.graph.runtime import RunError
-from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.graph.storage import ModelLike, load_graph, load_tail, tail_beside
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.inputs.file_reading import doubts_about_file

@@ -4,7 +4,8 @@ from math import prod
 
 from prepfold.errors import InputError
 from prepfold.graph.ir import Graph, Node
-from prepfold.graph.shapes import RESIZE_OPS, element_count, resize_scales, shape_text
+from prepfold.graph.ops import RESIZE_OPS
+from prepfold.graph.shapes import element_count, resize_scales, shape_text
 
 MAX_ELEMENTS = 2**31
 """Eight times a 4K frame with 32 channels. A larger tensor is a mistake, and would exhaust memory."""

@@ -6,10 +6,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph.ir import Array, Graph, Node
-
-REDUCTIONS = tuple(
-    f"Reduce{name}" for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-)
+from prepfold.graph.ops import REDUCTIONS
 
 MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
     # op: the first opset with inputs, and the parameters in the order in which they follow the data

@@ -1,16 +1,9 @@
 """Shapes of subgraph that both the audit and the passes look for."""
 
 from prepfold.graph.ir import Graph, Node
+from prepfold.graph.ops import ARITHMETIC
 
-ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-UNARY = (
-    *("Relu", "LeakyRelu", "Clip", "Elu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus", "Mish"),
-    *("Gelu", "Erf", "Exp", "Log", "Sqrt", "Abs", "Neg"),
-)
-"""They work on each value alone, wherever it lies."""
-QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
-RESHAPING = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze")
-_REARRANGING = (
+_REARRANGING = {
     "Identity",
     "Cast",
     "Transpose",
@@ -21,7 +14,7 @@ _REARRANGING = (
     "Concat",
     "SpaceToDepth",
     "Pad",
-)
+}
 
 
 def stem_of(graph: Graph, image: str) -> list[Node]:

@@ -10,12 +10,10 @@ import onnx
 from onnx import numpy_helper
 
 from prepfold.graph.ir import UNNAMED, Dim, Graph, Node, Shape, is_static, tensor_type
+from prepfold.graph.ops import CONVS, FUSED_OPS, RESIZE_OPS
 from prepfold.graph.proto import LARGE, node_proto
 
-RESIZE_OPS = ("Resize", "Upsample")
-FUSED_OPS = {"com.microsoft.FusedConv": "Conv", "com.microsoft.FusedGemm": "Gemm"}
-"""onnxruntime's ops that are a standard one followed by an activation."""
-_TYPED_BY_SHAPES = {"Conv", "ConvTranspose", "Gather", "MatMul", "Add", "Mul"}
+_TYPED_BY_SHAPES = {*CONVS, "Gather", "MatMul", "Add", "Mul"}
 """Common ops whose inference is not worth handing constants to."""
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph, Node
-from prepfold.graph.patterns import ARITHMETIC, own_normalization, stem_of
+from prepfold.graph.ops import ARITHMETIC
+from prepfold.graph.patterns import own_normalization, stem_of
 from prepfold.preprocess.description import Description
 
 Line = tuple[float, float]

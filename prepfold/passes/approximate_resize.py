@@ -4,7 +4,7 @@ from functools import partial
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
-from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.graph.ops import RESIZE_OPS
 from prepfold.passes.base import Outcome, rewrite_each
 from prepfold.passes.job import Job
 from prepfold.passes.rewrites.lower_resize import LowerResize

@@ -7,7 +7,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.ir import Block
-from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.graph.ops import BLOCK_MOVES, RESIZE_OPS
 from prepfold.passes.base import Outcome, rewrite_each
 from prepfold.passes.driver import legalize
 from prepfold.passes.job import Job
@@ -16,7 +16,7 @@ from prepfold.resize.lowerings.common import channels, conv, for_each_channel
 from prepfold.results import Change
 from prepfold.targets.traits import is_last
 
-_OPS = (*RESIZE_OPS, "DepthToSpace", "SpaceToDepth", "Pad", "Slice", "MaxPool", "Mul")
+_OPS = (*RESIZE_OPS, *BLOCK_MOVES, "Pad", "Slice", "MaxPool", "Mul")
 
 
 def end_in_conv(graph: Graph, job: Job) -> Outcome:

@@ -6,8 +6,7 @@ from operator import add, mul, sub, truediv
 import numpy as np
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.patterns import RESHAPING
-from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.graph.ops import RESHAPING, RESIZE_OPS
 
 Interval = tuple[float, float]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.patterns import ARITHMETIC, RESHAPING, UNARY
+from prepfold.graph.ops import ARITHMETIC, RESHAPING, UNARY
 from prepfold.quantization.grids import has_weights
 from prepfold.targets.fusions import norm_ending_in
 from prepfold.targets.int8 import Scheme

@@ -14,8 +14,8 @@ import onnx
 from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.build import apply_edits
 from prepfold.graph.ir import tensor_type
+from prepfold.graph.ops import RESIZE_OPS
 from prepfold.graph.runtime import Session
-from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.quantization.grids import STEPS, has_weights, rounded_weights
 
 _CONTRIB = "com.microsoft"

@@ -4,6 +4,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.ops import CONVS
 from prepfold.graph.parameters import window_pads
 from prepfold.resize.lowerings.common import channels, check_size
 from prepfold.sampling.matrices import Floats
@@ -31,7 +32,7 @@ def is_pointwise(graph: Graph, conv: Node) -> bool:
 def merge_into_last(b: Builder, conv: Node) -> str:
     """Replace the draft's last node, a convolution, by one that also does the work of `conv`."""
     last = b.nodes[-1] if b.nodes else None
-    if last is None or last.op not in ("Conv", "ConvTranspose", "AveragePool"):
+    if last is None or last.op not in (*CONVS, "AveragePool"):
         raise Refusal("the plan does not end in a convolution")
     transposed = last.op == "ConvTranspose"
     inner, outer = _weights(b, last), np.asarray(b.graph.value(conv.inputs[1]), np.float64)

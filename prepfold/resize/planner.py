@@ -13,7 +13,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, Shape
 from prepfold.graph.ir import UNNAMED
-from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.graph.ops import CONVS, RESIZE_OPS
 from prepfold.resize.lowerings import LAST_RESORT
 from prepfold.resize.lowerings.common import Emit, Lowering
 from prepfold.resize.splits import splits
@@ -135,7 +135,7 @@ class _Draft(Builder):
         if node.kind in RESIZE_OPS:
             return bool(node.attrs["mode"] != "nearest")
         weights = [self.constants[name] for name in node.inputs if name in self.constants]
-        return node.op in ("Conv", "ConvTranspose", "MatMul", "Mul") and not all(each.all() for each in weights)
+        return node.op in (*CONVS, "MatMul", "Mul") and not all(each.all() for each in weights)
 
 
 def _better(first: Plan | None, second: Plan) -> Plan:

@@ -3,6 +3,7 @@
 from math import ceil, prod
 
 from prepfold.graph.ir import Graph, Node
+from prepfold.graph.ops import ARITHMETIC, CONVS
 from prepfold.results import Cost
 
 _ASSUMED_LENGTH = 128
@@ -53,7 +54,7 @@ def unpacking_cost(graph: Graph, name: str, lanes: int, element_bytes: int) -> C
 
 def node_cycles(graph: Graph, node: Node, tile: int) -> float:
     """A Conv with few channels takes as long as one that fills the tile."""
-    if node.op not in ("Conv", "ConvTranspose"):
+    if node.op not in CONVS:
         return _multiply_adds(graph, node, 1) / tile**2 if node.op == "MatMul" else 0.0
     batch, channels, *size = lengths(graph, node.output) or [1, 1]
     first, second, *kernel = lengths(graph, node.inputs[1]) or [1, 1]
@@ -81,4 +82,4 @@ def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:
             return outputs * int(prod(node.attrs["kernel_shape"]))
         case "Resize" | "Upsample":
             return outputs * {"linear": 4, "cubic": 16}.get(node.attrs.get("mode", ""), 0)
-    return outputs if node.op in ("Add", "Sub", "Mul", "Div") else 0
+    return outputs if node.op in ARITHMETIC else 0

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.patterns import QUANTIZERS
+from prepfold.graph.ops import QUANTIZERS, SHAPE_QUERIES
 from prepfold.results import Finding
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import STATUSES, Verdict
@@ -64,7 +64,7 @@ def _working_nodes(graph: Graph) -> list[Node]:
     working = []
     for node in graph.nodes:
         on_shapes = node.reads and all(name in ahead or graph.is_constant(name) for name in node.reads)
-        if on_shapes or node.kind in ("Shape", "Size", "Constant"):
+        if on_shapes or node.kind in (*SHAPE_QUERIES, "Constant"):
             ahead.update(node.outputs)
         else:
             working.append(node)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from prepfold.graph import Graph, Node
+from prepfold.graph.ops import ARITHMETIC, NO_OPS, RESHAPING, UNARY
 from prepfold.graph.parameters import parameters
-from prepfold.graph.patterns import ARITHMETIC, RESHAPING, UNARY
 
 _LONGEST_NORM = 7
 """From the first mean to the division."""
 _ON_TOKENS = ("MatMul", "LayerNormalization", "ReduceMean", "ReduceL2")
 _IN_ANY_LAYOUT = (
-    *(*UNARY, *ARITHMETIC, *RESHAPING, "Identity", "Dropout", "Pow", "Max", "Expand"),
+    *(*UNARY, *ARITHMETIC, *RESHAPING, *NO_OPS, "Pow", "Max", "Expand"),
     *("Slice", "Split", "Concat", "Gather", "Pad", "Softmax", "LpNormalization"),
 )
 _SHUFFLES = ([0, 2, 1, 3, 4], [0, 1, 4, 2, 5, 3])

@@ -1,9 +1,7 @@
 """Traits that look beyond one node, for the patterns that a compiler's optimizer matches."""
 
 from prepfold.graph import Graph, Node
-
-_NO_OPS = ("Identity", "Dropout")
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+from prepfold.graph.ops import NO_OPS, RESHAPING, VIEWS
 
 
 class Surroundings:
@@ -18,7 +16,7 @@ class Surroundings:
     def reshaped_and_split(self) -> bool:
         """The result loses or gains axes, and then goes to a Split or to several Slices."""
         graph, name = self._graph, self._node.output
-        for reshape in self._readers(name, *_RESHAPES):
+        for reshape in self._readers(name, *VIEWS):
             parts = self._readers(reshape.output, "Split") or self._readers(reshape.output, "Slice")[1:]
             if parts and len(graph.shape(reshape.output) or ()) != len(graph.shape(name) or ()):
                 return True
@@ -29,7 +27,7 @@ class Surroundings:
         """An input was only moved about since a Conv made it, or since it entered the model."""
         graph, names = self._graph, list(self._node.inputs)
         for name in names:
-            if mover := graph.made_by(name, *_RESHAPES, "Transpose", "Concat", "Slice"):
+            if mover := graph.made_by(name, *RESHAPING, "Concat", "Slice"):
                 names += [each for each in mover.inputs if each not in names]
         return any(graph.made_by(name, "Conv") or (name in graph.inputs and graph.is_float(name)) for name in names)
 
@@ -45,9 +43,9 @@ class Surroundings:
     def attention(self) -> list[str]:
         """Words for the form of a Softmax between two MatMuls, or of a no-op behind it. Empty for any other node."""
         graph = self._graph
-        before = self._path_from(self._node.output, "Softmax", _NO_OPS)
-        scores = before and self._path_from(before[0].input(0), "MatMul", ("Mul", "Div", "Add", *_NO_OPS))
-        if not scores or not (after := self._path_to(before[0].output, "MatMul", ("Transpose", *_NO_OPS))):
+        before = self._path_from(self._node.output, "Softmax", NO_OPS)
+        scores = before and self._path_from(before[0].input(0), "MatMul", ("Mul", "Div", "Add", *NO_OPS))
+        if not scores or not (after := self._path_to(before[0].output, "MatMul", ("Transpose", *NO_OPS))):
             return []
         softmax, last, between = before[0], after[-1], [node.kind for node in after]
         rank = len(graph.shape(softmax.output) or ())

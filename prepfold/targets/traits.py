@@ -13,9 +13,10 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Graph, Node, Shape, is_static
+from prepfold.graph.ops import BLOCK_MOVES, RESHAPING, RESIZE_OPS
 from prepfold.graph.parameters import pad_amounts, parameters, window_pads
-from prepfold.graph.patterns import RESHAPING, own_normalization
-from prepfold.graph.shapes import RESIZE_OPS, unfused
+from prepfold.graph.patterns import own_normalization
+from prepfold.graph.shapes import unfused
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.files import ELEMENT_BYTES
@@ -23,18 +24,7 @@ from prepfold.targets.fusions import Fusions
 from prepfold.targets.resize_traits import ResizeTraits, static_lengths
 from prepfold.targets.surroundings import Surroundings
 
-_MOVERS = (
-    *RESIZE_OPS,
-    *RESHAPING,
-    "Concat",
-    "DepthToSpace",
-    "MaxPool",
-    "Pad",
-    "Slice",
-    "SpaceToDepth",
-    "Split",
-    "Tile",
-)
+_MOVERS = (*RESIZE_OPS, *RESHAPING, *BLOCK_MOVES, "Concat", "MaxPool", "Pad", "Slice", "Split", "Tile")
 
 
 class Traits(ResizeTraits, Surroundings, Fusions):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from prepfold.graph import Graph, Node
+from prepfold.graph.ops import SHAPE_QUERIES
 
 
 class Coverage:
@@ -48,6 +49,6 @@ def _varying(graph: Graph, shapes_vary: bool) -> set[str]:
         return set()
     found = {name for block in (graph.body, *graph.body.wiring.inner_blocks) for name in block.inputs}
     for node in graph.nodes:
-        if not found.isdisjoint(node.reads) and (shapes_vary or node.kind not in ("Shape", "Size")):
+        if not found.isdisjoint(node.reads) and (shapes_vary or node.kind not in SHAPE_QUERIES):
             found.update(node.outputs)
     return found

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from prepfold.graph import Block, Graph, Node
+from prepfold.graph.ops import ORDERINGS, SELECTIONS
 
-_DECISIONS = {
-    *("ArgMax", "ArgMin", "Hardmax", "TopK", "NonMaxSuppression", "NonZero"),
-    *("QuantizeLinear", "DynamicQuantizeLinear", "Round", "Floor", "Ceil", "Sign"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-}
+_ROUNDING = ("QuantizeLinear", "DynamicQuantizeLinear", "Round", "Floor", "Ceil", "Sign")
+_DECISIONS = {*SELECTIONS, *ORDERINGS, *_ROUNDING, "Hardmax", "Equal"}
 
 
 def compare_points(reference: Graph, candidate: Graph) -> list[str]:

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from prepfold.graph import Array, Graph, Node
+from prepfold.graph.ops import FUSED_OPS, LAYERS
 from prepfold.graph.parameters import pad_amounts
 from prepfold.graph.runtime import RunError, RunTimeout, Session
 from prepfold.verification.probes import USUAL_SIZES, Probe, Probes, Size
 from prepfold.verification.runner import Runner, Tensors
-
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "com.microsoft.FusedConv", "com.microsoft.FusedGemm")
 
 
 class Original:
@@ -70,7 +69,7 @@ class Original:
 
     @cached_property
     def _weights(self) -> dict[str, Array]:
-        names = (node.input(1) for node in self.graph.body.nodes if node.kind in _LAYERS)
+        names = (node.input(1) for node in self.graph.body.nodes if node.kind in (*LAYERS, *FUSED_OPS))
         values = {name: self.graph.value(name) for name in names if name in self.graph.constants}
         return {name: each for name, each in values.items() if each is not None and each.dtype.kind == "f"}
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from prepfold.graph import Builder, Graph
 from prepfold.graph.build import renamed
+from prepfold.graph.ops import SHAPE_QUERIES
 from prepfold.graph.runtime import RunError, Session
 from prepfold.verification.compare_points import compare_points
 from prepfold.verification.probes import USUAL_SIZES, Probes
@@ -22,7 +23,7 @@ def with_honest_names(reference: Graph, candidate: Graph, probes: Probes) -> Gra
         for source in changed
         for reader in candidate.consumers[source]
         for name in reader.outputs
-        if reader.kind not in ("Shape", "Size")
+        if reader.kind not in SHAPE_QUERIES
     )
     if not changed or changed & candidate.results or any(faded):
         return None

@@ -7,10 +7,9 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Block, Graph, Node, is_static
+from prepfold.graph.ops import RESHAPING, RESIZE_OPS
 from prepfold.graph.parameters import pad_amounts, parameters
-from prepfold.graph.patterns import RESHAPING
 from prepfold.graph.runtime import RunError, Session
-from prepfold.graph.shapes import RESIZE_OPS
 from prepfold.passes.balancing.groups import FIXED, Groups, Reader, Weights, compact
 
 _NONE = np.array(FIXED)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from prepfold.errors import Refusal
 from prepfold.graph import Graph, Node
-from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.graph.ops import RESIZE_OPS, VIEWS
 from prepfold.passes.cutting.end import End, is_side_input
 from prepfold.passes.cutting.objections import Gravity, Objection
 from prepfold.targets.cost import elements, node_cost
@@ -21,7 +21,7 @@ _PER_CROSSING_VALUE = 2
 """The runtime dequantizes and reorders each one."""
 _MULTIPLY_ADDS_PER_NANOSECOND = 4
 _SLOW_ON_THE_HOST = ("Exp", "Log", "Pow", "Sigmoid", "Softmax", "Tanh", "Erf", *RESIZE_OPS)
-_FREE_ON_THE_HOST = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape")
+_FREE_ON_THE_HOST = (*VIEWS, "Identity", "Shape")
 _FALLBACK = 20_000_000
 """For a layer on the CPU inside the vendor's runtime, which some chips refuse: more than any usual decoding takes."""
 _STAYING = {Gravity.LOSSY: _FALLBACK // 2, Gravity.SLOW: _FALLBACK, Gravity.FATAL: 1000 * _FALLBACK}

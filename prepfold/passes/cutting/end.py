@@ -3,11 +3,11 @@
 from functools import cached_property
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.patterns import RESHAPING
+from prepfold.graph.ops import LAYERS, RESHAPING
 from prepfold.graph.shapes import unfused
 from prepfold.targets.cost import elements
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "QLinearConv", "QLinearMatMul", "LSTM", "GRU", "RNN")
+_HEAVY = (*LAYERS, "QLinearConv", "QLinearMatMul", "LSTM", "GRU", "RNN")
 _MOST_SETTINGS = 16
 """An input with no more values is no picture, whatever its rank."""
 
@@ -47,7 +47,7 @@ def is_heavy(graph: Graph, node: Node) -> bool:
     if node.blocks:
         return any(is_heavy(graph, inner) for block in node.blocks.values() for inner in block.nodes)
     layer = unfused(node)
-    if layer.op not in _LAYERS or not any(map(graph.is_constant, node.inputs)) or graph.is_constant(node.output):
+    if layer.op not in _HEAVY or not any(map(graph.is_constant, node.inputs)) or graph.is_constant(node.output):
         return False
     weights = graph.value(node.input(1))
     is_one_vector = weights is not None and weights.size == max(weights.shape, default=1)

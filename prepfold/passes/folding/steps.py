@@ -8,8 +8,8 @@ from onnx import TensorProto
 
 from prepfold.errors import Refusal
 from prepfold.graph import Node, is_static
+from prepfold.graph.ops import ARITHMETIC
 from prepfold.graph.parameters import pad_amounts, parameters
-from prepfold.graph.patterns import ARITHMETIC
 from prepfold.passes.folding.pending import IN_ORDER, Pending, StemBuilder
 from prepfold.preprocess.affine import Affine
 

@@ -10,6 +10,7 @@ import numpy as np
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Graph, Node
 from prepfold.graph.build import absorb, inheriting, renamed
+from prepfold.graph.ops import QUANTIZERS
 from prepfold.passes.base import Outcome
 from prepfold.passes.folding import quantized
 from prepfold.passes.folding.frames import frame_types, pending_input
@@ -21,7 +22,7 @@ from prepfold.preprocess.affine import color_map
 from prepfold.preprocess.description import Description
 from prepfold.results import Change, Placement
 
-LAYERS: dict[str, FoldRule] = {
+_FOLD_RULES: dict[str, FoldRule] = {
     "Conv": fold_into_conv,
     "com.microsoft.FusedConv": fold_into_conv,
     "Gemm": fold_into_gemm,
@@ -29,7 +30,7 @@ LAYERS: dict[str, FoldRule] = {
     "com.microsoft.FusedGemm": fold_into_gemm,
     "QLinearConv": quantized.fold_into_qlinear_conv,
 }
-_CONDUITS = ("Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear", "Gather")
+_CONDUITS = ("Flatten", "Reshape", *QUANTIZERS, "Gather")
 """Ops that the rule for a later node looks back through."""
 
 
@@ -102,9 +103,9 @@ class _Walk:
             for name, p in zip(node.outputs, STEPS[node.kind](b, node), strict=True):
                 b.pending[name] = p
                 b.alias(b.explicit(p), name)
-        elif node.kind in LAYERS:
+        elif node.kind in _FOLD_RULES:
             dequantized = node.kind == "Conv" and b.base.made_by(node.inputs[0], "DequantizeLinear")
-            layer = quantized.fold_into_qdq_conv if dequantized else LAYERS[node.kind]
+            layer = quantized.fold_into_qdq_conv if dequantized else _FOLD_RULES[node.kind]
             self.folded[node] = layer(b, node, self.job)
             b.bind(self.folded[node].result, node.output)
         else:

@@ -7,7 +7,8 @@ import onnx
 
 from prepfold.errors import Refusal
 from prepfold.graph import Graph, Node
-from prepfold.graph.parameters import REDUCTIONS, pad_amounts
+from prepfold.graph.ops import POOLS, QUANTIZERS, REDUCTIONS
+from prepfold.graph.parameters import pad_amounts
 from prepfold.graph.shapes import element_count
 from prepfold.passes.opsets.move import Move, Parameters
 from prepfold.passes.opsets.pools import adjust_pool
@@ -146,8 +147,8 @@ def _quantizer(move: Move, node: Node, given: Parameters) -> None:
 
 ADJUSTMENTS: dict[str, Callable[[Move, Node, Parameters], None]] = {
     **dict.fromkeys(REDUCTIONS, _reduce),
-    **dict.fromkeys(("AveragePool", "MaxPool", "LpPool"), adjust_pool),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _quantizer),
+    **dict.fromkeys((*POOLS, "LpPool"), adjust_pool),
+    **dict.fromkeys(QUANTIZERS, _quantizer),
     **dict.fromkeys(("Cast", "CastLike"), _cast),
     "BatchNormalization": _batch_norm,
     "Clip": _clip,

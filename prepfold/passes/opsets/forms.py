@@ -10,8 +10,9 @@ from onnx import numpy_helper
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Node, is_static
 from prepfold.graph.build import END, Operand
+from prepfold.graph.ops import RESIZE_OPS
 from prepfold.graph.parameters import input_parameters, parameters
-from prepfold.graph.shapes import RESIZE_OPS, resize_scales
+from prepfold.graph.shapes import resize_scales
 from prepfold.passes.opsets import history
 from prepfold.passes.opsets.adjustments import ADJUSTMENTS, never_negative
 from prepfold.passes.opsets.move import Move, Parameters, check_signature

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 
 from prepfold.errors import Refusal
+from prepfold.graph.ops import SCATTERS
 
 _REVIEWED = {
     8: "Max MaxPool Mean Min Sum",
@@ -57,7 +58,7 @@ or once `forms` or `adjustments` deals with the rest of it.
 """
 
 _VALUES_SINCE = {("mode", "wrap"): 19, ("reduction", "max"): 18, ("reduction", "min"): 18, ("reduction", "mean"): 29}
-_GAINED_VALUES = ("Pad", "ScatterElements", "ScatterND")
+_GAINED_VALUES = ("Pad", *SCATTERS)
 
 
 @cache

@@ -8,7 +8,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
-from prepfold.graph.patterns import ARITHMETIC, RESHAPING, UNARY
+from prepfold.graph.ops import ARITHMETIC, RESHAPING, UNARY
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 from prepfold.passes.rewrites.picking import along_axes, pick_channels

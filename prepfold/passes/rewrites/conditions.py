@@ -10,6 +10,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Graph, Node
+from prepfold.graph.ops import LAYERS, MAGNITUDES, PICKING, PLAIN_REDUCTIONS, POOLS, RESHAPING, SHAPE_QUERIES
 
 
 class _Sign(IntEnum):
@@ -19,12 +20,18 @@ class _Sign(IntEnum):
 
 
 _KEEPING_SIGN = {
-    *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
-    *("Slice", "Split", "Gather", "Reciprocal", "Pow", "MaxPool", "AveragePool", "GlobalAveragePool"),
-    *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"),
+    *RESHAPING,
+    *PICKING,
+    *POOLS,
+    *PLAIN_REDUCTIONS,
+    "Identity",
+    "Cast",
+    "Reciprocal",
+    "Pow",
+    "GlobalAveragePool",
 }
-_NOT_NEGATIVE = {"Relu", "Abs", "Sqrt", "Sigmoid", "HardSigmoid", "Softmax", "ReduceL1", "ReduceL2", "ReduceSumSquare"}
-_POSITIVE = {"Exp", "Softplus", "Shape", "Size"}
+_NOT_NEGATIVE = {"Relu", "Abs", "Sqrt", "Sigmoid", "HardSigmoid", "Softmax", *MAGNITUDES}
+_POSITIVE = {"Exp", "Softplus", *SHAPE_QUERIES}
 _DOMAINS = {
     # op: the input that can lie outside its domain, and the sign that rules this out
     "Sqrt": (0, _Sign.NOT_NEGATIVE),
@@ -39,7 +46,7 @@ _MASKING = {"Add", "Sub", "Mul", "Where", "Pad", "Concat"}
 """Ops that hand on an infinite constant."""
 _UNMASKING = {"Softmax", "MaxPool"}
 _ROUNDING = {"Floor", "Ceil", "Round", "Equal", "Mod"}
-_MIXING = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Shape", "Size"}
+_MIXING = {*LAYERS, *SHAPE_QUERIES}
 
 _sweeps: WeakKeyDictionary[Graph, dict[str, Node]] = WeakKeyDictionary()
 

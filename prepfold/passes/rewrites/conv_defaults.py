@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from prepfold.graph import Builder, Graph, Node, is_static
+from prepfold.graph.ops import CONVS
 from prepfold.passes.driver import Rewrite
 
 
 class ConvDefaults(Rewrite):
-    ops = ("Conv", "ConvTranspose")
+    ops = CONVS
 
     def is_called_for(self, graph: Graph, node: Node) -> bool:
         if not (missing := _left_out(graph, node)) or not super().is_called_for(graph, node):

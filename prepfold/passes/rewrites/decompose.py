@@ -9,7 +9,8 @@ import onnx
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
-from prepfold.graph.shapes import FUSED_OPS, unfused
+from prepfold.graph.ops import FUSED_OPS
+from prepfold.graph.shapes import unfused
 from prepfold.passes.base import Outcome, rewrite_each
 from prepfold.passes.driver import Rewrite
 from prepfold.passes.job import Job

@@ -7,7 +7,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
-from prepfold.graph.shapes import RESIZE_OPS
+from prepfold.graph.ops import RESIZE_OPS
 from prepfold.passes.driver import Draft, Rewrite
 from prepfold.passes.job import Job
 from prepfold.passes.rewrites.conditions import non_finite

@@ -2,11 +2,10 @@
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
+from prepfold.graph.ops import WINDOWED
 from prepfold.graph.parameters import pad_amounts, parameters, window_pads
 from prepfold.passes.driver import Rewrite
 from prepfold.passes.rewrites.conditions import require_finite
-
-_WINDOWS = ("Conv", "AveragePool", "MaxPool")
 
 
 class MergePad(Rewrite):
@@ -15,7 +14,7 @@ class MergePad(Rewrite):
     def draft(self, b: Builder, node: Node) -> str:
         graph, readers = b.base, b.base.consumers[node.output]
         if node.output in graph.results or not all(
-            each.kind in _WINDOWS and each.inputs[0] == node.output for each in readers
+            each.kind in WINDOWED and each.inputs[0] == node.output for each in readers
         ):
             raise Refusal("more than Convs and pools read it")
         given, (before, after) = parameters(graph, node), pad_amounts(graph, node)

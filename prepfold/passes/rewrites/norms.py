@@ -8,6 +8,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.ops import NORMS
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped, squarest
 from prepfold.passes.rewrites.decompose import standardized
 
@@ -15,7 +16,7 @@ _LAYER_NORM_SINCE = 17
 
 
 class Norms(Cure):
-    ops = ("InstanceNormalization", "GroupNormalization", "LayerNormalization", "LpNormalization")
+    ops = (*NORMS, "LpNormalization")
 
     def forms(self, graph: Graph, node: Node) -> Iterator[Form]:
         if node.op == "LpNormalization":

@@ -7,6 +7,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
+from prepfold.graph.ops import ORDERINGS
 from prepfold.passes.rewrites.conditions import require_finite, rounded_by
 from prepfold.passes.rewrites.cure import Cure, Form, dims, negated
 
@@ -70,7 +71,7 @@ def _by_masks(b: Builder, node: Node) -> str:
 
 def _by_threshold(b: Builder, node: Node) -> str:
     """`Where(x > c, x, c)` and its mirror images are a Clip."""
-    test = b.base.made_by(node.inputs[0], "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+    test = b.base.made_by(node.inputs[0], *ORDERINGS)
     x = next((name for name in node.inputs[1:] if test and name in test.inputs and not b.graph.is_constant(name)), None)
     if test is None or x is None or b.graph.shape(x) != b.graph.shape(node.output):
         raise Refusal("it does not choose between a tensor and the threshold that this is held against")

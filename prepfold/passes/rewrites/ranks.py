@@ -9,8 +9,8 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.ops import ARITHMETIC, UNARY
 from prepfold.graph.parameters import parameters
-from prepfold.graph.patterns import ARITHMETIC, UNARY
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 
 _RANK = 4

@@ -9,20 +9,20 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.ops import GLOBAL_POOLS, MAGNITUDES, PLAIN_REDUCTIONS
 from prepfold.graph.parameters import parameters
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, negated, shaped, squarest
 from prepfold.resize.lowerings.common import conv
 
 _Reduce = Callable[[Builder, str, list[int], range, str], str]
-_GLOBAL = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}
 
 
 class Reductions(Cure):
-    ops = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL1", "ReduceL2", "ReduceSumSquare", *_GLOBAL)
+    ops = (*PLAIN_REDUCTIONS, *MAGNITUDES, *GLOBAL_POOLS)
 
     def forms(self, graph: Graph, node: Node) -> Iterator[Form]:
-        x, op, axes = node.inputs[0], _GLOBAL.get(node.op, node.op), _axes(graph, node)
+        x, op, axes = node.inputs[0], GLOBAL_POOLS.get(node.op, node.op), _axes(graph, node)
         if op not in ("ReduceSum", "ReduceMean", "ReduceMax"):
             yield partial(_through_another, node=node, axes=axes)
             return
@@ -39,7 +39,7 @@ def _axes(graph: Graph, node: Node) -> list[int]:
     rank, given = len(graph.shape(node.inputs[0]) or ()), parameters(graph, node)
     if not rank or (not given.get("axes") and given.get("noop_with_empty_axes")):
         raise Refusal("it has no axis that is known to be reduced")
-    return sorted({axis % rank for axis in given.get("axes") or range(2 * (node.op in _GLOBAL), rank)})
+    return sorted({axis % rank for axis in given.get("axes") or range(2 * (node.op in GLOBAL_POOLS), rank)})
 
 
 def _through_another(b: Builder, node: Node, axes: list[int]) -> str:

@@ -7,12 +7,13 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
+from prepfold.graph.ops import SCATTERS
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 from prepfold.passes.rewrites.picking import along_axes
 
 
 class Scatter(Cure):
-    ops = ("ScatterND", "ScatterElements")
+    ops = SCATTERS
 
     def forms(self, graph: Graph, node: Node) -> Iterator[Form]:
         shape, places = dims(graph, node.inputs[0]), _places(graph, node)

@@ -9,6 +9,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
+from prepfold.graph.ops import WINDOWED
 from prepfold.graph.parameters import window_pads
 from prepfold.passes.driver import Draft, Rewrite
 
@@ -21,7 +22,7 @@ class _Axis(NamedTuple):
 
 
 class Restride(Rewrite):
-    ops = ("Conv", "AveragePool", "MaxPool")
+    ops = WINDOWED
 
     def is_called_for(self, graph: Graph, node: Node) -> bool:
         if not (strides := node.attrs.get("strides")) or graph.is_constant(node.output):

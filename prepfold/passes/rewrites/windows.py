@@ -9,6 +9,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
+from prepfold.graph.ops import WINDOWED
 from prepfold.graph.parameters import window_pads
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims
@@ -46,7 +47,7 @@ class _Window:
 
 
 class Windows(Cure):
-    ops = ("MaxPool", "AveragePool", "Conv")
+    ops = WINDOWED
 
     def forms(self, graph: Graph, node: Node) -> Iterator[Form]:
         windows = _windows(graph, node)
