@@ -20,7 +20,7 @@ from prepfold.graph.storage import load_graph
 from prepfold.options.request import AUDIT, read_options
 from prepfold.passes import prepare
 from prepfold.passes.job import make_job
-from prepfold.passes.manager import final, run_passes
+from prepfold.passes.manager import run_passes
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def measure(path: Path, compiler: Compiler, cut: str | None) -> Row:
         )
         unlisted = each if (each := job.target.unlisted) and each.status == "unsupported" else None
         lenient = replace(job, target=replace(job.target, rules=fatal, unlisted=unlisted))
-        helped = compiled(to_proto(final(run_passes(graph, lenient))))
+        helped = compiled(to_proto(run_passes(graph, lenient).graph))
         # A model that overflows a register still gets its table of layers.
         buildable = helped if helped.compilation.built else buildable
     if not cut:

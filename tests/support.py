@@ -1,5 +1,6 @@
 """The tests' own oracle: onnxruntime, and preprocessing written from its definition."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,8 @@ from PIL import Image
 
 import prepfold
 from models.net import Net
+from prepfold.passes import pipeline
+from prepfold.passes.steps import Step
 
 ROOT = Path(__file__).parent.parent
 IMAGENET = {"divisor": 255, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -152,3 +155,10 @@ def quantized_chain(*kinds):
 def warnings_but_cost(result):
     """Beside a model of one layer, any inserted node costs much."""
     return [each for each in result.warnings if "model's cost" not in each]
+
+
+def add_pass(monkeypatch, name, run):
+    """For one test: in the place of the pass of that name, or else as the last."""
+    steps = {step.name: step for step in pipeline.LOWERING}
+    steps[name] = replace(steps[name], run=run) if name in steps else Step(name, run)
+    monkeypatch.setattr(pipeline, "LOWERING", list(steps.values()))

@@ -12,6 +12,7 @@ from definitions import assert_faithful, camera_frame
 from support import (
     IMAGENET,
     ROOT,
+    add_pass,
     f32,
     i64,
     run,
@@ -21,7 +22,6 @@ from support import (
 
 import prepfold
 from models.net import Net
-from prepfold.passes.manager import PASSES
 
 WORDS = ["0", "-1", "1e99", "nan", "true", "[]", "{}", '""', "[1]", "x", "\uff1a", "\t", "\n", ";", "1,2", "9" * 12]
 
@@ -173,7 +173,7 @@ def test_models_that_are_wired_wrongly(cli, seed):
 
 def test_a_fault_of_our_own_is_not_blamed_on_the_model(monkeypatch):
     model = layered_model()
-    monkeypatch.setitem(PASSES, "sub-div", lambda graph, job: [][0])
+    add_pass(monkeypatch, "sub-div", lambda graph, job: [][0])
     with pytest.raises(IndexError):
         prepfold.convert(model)
     del model.graph.node[0].input[1]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import onnx
 import pytest
-from support import ROOT, f32, ops, save_picture
+from support import ROOT, add_pass, f32, ops, save_picture
 
 import prepfold
 from models import EXAMPLES
 from models.net import Net
 from prepfold.diagnosis.catalogue import MISTAKES
-from prepfold.passes.manager import PASSES
+from prepfold.passes.pipeline import pipeline
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.targets.traits import TRAITS
 
@@ -41,7 +41,7 @@ def test_every_command_runs(cli, name):
 
 def test_the_example_pass_works(cli, monkeypatch):
     exec(re.findall(r"(?s)```python\n(.*?)```", page("architecture"))[0], names := {})
-    monkeypatch.setitem(PASSES, "squares", names["SquareAsMul"])
+    add_pass(monkeypatch, "squares", names["SquareAsMul"])
     Path("chip.toml").write_text('[rules.pow]\nops = "Pow"\nstatus = "cpu"\nreason = "Slow."')
     net = Net()
     model = net.model(net.op("Pow", net.input([1, 3, 4, 4]), f32(2)))
@@ -50,7 +50,11 @@ def test_the_example_pass_works(cli, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("rewrites", [*PASSES, *LOWERINGS]), ("targets", TRAITS), ("diagnosing", [each.id for each in MISTAKES])],
+    [
+        ("rewrites", [*(step.name for step in pipeline({})), *LOWERINGS]),
+        ("targets", TRAITS),
+        ("diagnosing", [each.id for each in MISTAKES]),
+    ],
 )
 def test_nothing_is_left_out(name, words):
     assert [word for word in words if not re.search(rf"[` ]{word}[` (]", page(name))] == []

@@ -12,7 +12,7 @@ from prepfold.graph import Graph, Node
 from prepfold.passes.base import Pass
 from prepfold.passes.cutting.end import is_heavy
 from prepfold.passes.job import Job
-from prepfold.passes.manager import final, run_passes
+from prepfold.passes.manager import run_passes
 from prepfold.results import Attempt, CompiledLayer
 from prepfold.targets.verdicts import Source, Verdict
 from prepfold.vendors.toolchain import Toolchain, ToolchainRun
@@ -108,7 +108,7 @@ class Search:
     def _is_worth_trying(self, job: Job) -> bool:
         if len(self.trials) >= MOST_ATTEMPTS:
             return False
-        graph = final(run_passes(self.original, job, self.own))
+        graph = run_passes(self.original, job, self.own).graph
         tried = (each.converted.graph for each in self.trials)
         return not any(
             len(e.nodes) == len(graph.nodes) and e.metadata == graph.metadata and computes_alike(e, graph)

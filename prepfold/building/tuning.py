@@ -97,7 +97,7 @@ class Tuner:
             self.search.say(f"Forecasting what {name} would gain")
             job = replace(best.converted.job, balancing=kept | {name}, calibration=pictures)
             converted = LoweredModel.of(self.search.original, job, self.search.own, self.search.tail)
-            if converted.outcomes[name].changes:
+            if converted.run.outcomes[name].changes:
                 forecast = forecast or self._forecast(best.converted)
                 if (figure := self._forecast(converted)) > forecast + _WORTH_A_BUILD_DB:
                     best, kept, forecast = Proposal(converted, (*best.changes, name)), kept | {name}, figure

@@ -57,7 +57,7 @@ def accuracy(
     with blaming_if_broken(original):
         converted = LoweredModel.of(original, given.job, given.own, given.tail, progress)
         notes = [*given.notes, *doubts_about_file(request, original.inputs)]
-        notes += [each for outcome in converted.outcomes.values() for each in outcome.warnings]
+        notes += [each for outcome in converted.run.outcomes.values() for each in outcome.warnings]
         try:
             forecaster = Forecaster.of(converted, calibrating.samples)
             return forecaster.forecast(TestSet.of(converted, given.pictures, Path()), notes)

@@ -19,7 +19,8 @@ from prepfold.io.reading import PathLike
 from prepfold.options.keywords import AuditOptions, Progress
 from prepfold.options.request import AUDIT, read_options
 from prepfold.passes.job import Job, make_job
-from prepfold.passes.manager import LAST_PREPARATION, final, run_passes, the_cut
+from prepfold.passes.manager import run_passes
+from prepfold.passes.steps import Property
 from prepfold.preprocess.record import METADATA_KEY
 from prepfold.results import Assessment, Audit, Finding
 from prepfold.targets.findings import Judged
@@ -52,17 +53,17 @@ def audit(
     check_compiler([job.target for job in jobs], request)
 
     def audited(job: Job) -> tuple[Assessment, tuple[Finding, ...], tuple[str, ...]]:
-        outcomes = run_passes(graph, job, progress=progress)
-        prepared, cut = outcomes[LAST_PREPARATION].graph, the_cut(outcomes)
+        run = run_passes(graph, job, progress=progress)
+        prepared, cut = run.prepared, run.cut
         # The rules also judge what the vendor's input stage would be asked to do.
         staged = prepared.with_metadata(METADATA_KEY, job.record.to_text()) if job.record.hardware else prepared
-        before, after = (Judged(each, job.target, cut.ruin) for each in (staged, final(outcomes)))
+        before, after = (Judged(each, job.target, cut.ruin) for each in (staged, run.graph))
         found = with_outlook(before, after)
         found += check_file(prepared, request, job.target) if request.from_file else []
         assessment, marked = assess(
             job.request, before, after, found, ask_compiler(prepared, job.target, request), prepared
         )
-        warnings = (*cut.warnings, *overhead_warnings(outcomes, job))
+        warnings = (*run.giving(Property.CUT).warnings, *overhead_warnings(run, job))
         return replace(assessment, cut_would_help=cut.would_help), marked, warnings
 
     with blaming_if_broken(graph):

@@ -20,13 +20,13 @@ from prepfold.inputs.stage import measure_rounding, spec_for
 from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import Content
 from prepfold.options.keywords import Progress
-from prepfold.passes.base import Outcome, Pass
-from prepfold.passes.cutting import Cut
+from prepfold.passes.base import Pass
+from prepfold.passes.cut import Cut
 from prepfold.passes.job import Job
-from prepfold.passes.manager import LAST_PREPARATION, final, run_verified, the_cut
+from prepfold.passes.manager import PassRun, run_verified
 from prepfold.preprocess.description import Description
 from prepfold.quantization.plan import Plan
-from prepfold.results import BoxMapping, Check, CompilerReport, Conversion, PassReport, Rounding, Settings
+from prepfold.results import BoxMapping, CompilerReport, Conversion, PassReport, Rounding, Settings
 from prepfold.targets.findings import Judged
 from prepfold.vendors.base import UNNAMED_MODEL, ModelSpec
 from prepfold.vendors.registry import vendor_of
@@ -36,8 +36,7 @@ from prepfold.vendors.registry import vendor_of
 class LoweredModel:
     original: Graph
     job: Job
-    outcomes: Mapping[str, Outcome]
-    checks: Mapping[str, Check]
+    run: PassRun
     rounding: Rounding | None
     given_tail: Graph | None = None
     """If the original was a body already."""
@@ -48,24 +47,24 @@ class LoweredModel:
     def of(
         original: Graph, job: Job, own: Mapping[str, Pass], given_tail: Graph | None = None, progress: Progress = iter
     ) -> "LoweredModel":
-        outcomes, checks = run_verified(original, job, own, progress)
-        graph, tail = final(outcomes), the_cut(outcomes).tail
+        run = run_verified(original, job, own, progress)
+        graph, tail = run.graph, run.cut.tail
         whole = joined(graph, tail) if tail else graph
         rounding = measure_rounding(original, whole, job.probes, job.target) if job.record.hardware else None
-        return LoweredModel(original, job, outcomes, checks, rounding, given_tail)
+        return LoweredModel(original, job, run, rounding, given_tail)
 
     @cached_property
     def graph(self) -> Graph:
-        return self.plan.stored_in(final(self.outcomes)) if self.plan else final(self.outcomes)
+        return self.plan.stored_in(self.run.graph) if self.plan else self.run.graph
 
     @property
     def prepared(self) -> Graph:
         """The whole model, with its own inputs."""
-        return self.outcomes[LAST_PREPARATION].graph
+        return self.run.prepared
 
     @property
     def cut(self) -> Cut:
-        return the_cut(self.outcomes)
+        return self.run.cut
 
     @property
     def tail(self) -> Graph | None:
@@ -102,7 +101,7 @@ class LoweredModel:
     def report(
         self, output: Path | None, settings: Settings | None, compilation: CompilerReport | None, notes: Sequence[str]
     ) -> Conversion:
-        job, request, graph, cut, outcomes = self.job, self.job.request, self.graph, self.cut, self.outcomes
+        job, request, graph, cut, outcomes = self.job, self.job.request, self.graph, self.cut, self.run.outcomes
         before, after = (Judged(each, replace(job.target, observed={}), cut.ruin) for each in (self.prepared, graph))
         assessment, findings = assess(request, before, after, after.findings(), compilation, graph)
         is_unused = request.from_file and not job.record.inputs
@@ -113,7 +112,7 @@ class LoweredModel:
             body_outputs=cut.outputs,
             targets=(replace(assessment, cut_would_help=cut.would_help),) if request.target else (),
             passes=tuple(
-                PassReport(name=name, changes=outcome.changes, skipped=outcome.skipped, check=self.checks.get(name))
+                PassReport(name=name, changes=outcome.changes, skipped=outcome.skipped, check=self.run.checks.get(name))
                 for name, outcome in outcomes.items()
                 if outcome.changes or outcome.skipped
             ),
@@ -127,7 +126,7 @@ class LoweredModel:
                 *notes,
                 *doubts_about_file(request, self.original.inputs),
                 *(warning for outcome in outcomes.values() for warning in outcome.warnings),
-                *overhead_warnings(outcomes, job),
+                *overhead_warnings(self.run, job),
             ),
             settings=settings,
             vendor_rounding=self.rounding,

@@ -1,21 +1,14 @@
 """What the preprocessing that became nodes adds to a model's cost."""
 
-from collections.abc import Mapping
-
-from prepfold.passes.base import Outcome
 from prepfold.passes.job import Job
-from prepfold.passes.manager import final
+from prepfold.passes.manager import PassRun
 
 _WORTH_A_WARNING = 0.25
 
 
-def overhead(outcomes: Mapping[str, Outcome], job: Job) -> float:
+def overhead(run: PassRun, job: Job) -> float:
     """As a share of the rest. It is taken from the final graph, where later passes may have lowered a Resize."""
-    names = list(outcomes)
-    before, after = outcomes[names[names.index("preprocess") - 1]].graph, outcomes["clip-colors"].graph
-    own = {origin for node in before.nodes for origin in node.origins}
-    inserted = {origin for node in after.nodes for origin in node.origins} - own
-    graph = final(outcomes)
+    graph, inserted = run.graph, run.preprocessing
     added = [node for node in graph.nodes if inserted.issuperset(node.origins)]
     rest = [node for node in graph.nodes if not inserted.issuperset(node.origins)]
     # Cycles miss a Resize or a Transpose, and traffic misses how badly a thin Conv fills the multipliers.
@@ -23,8 +16,8 @@ def overhead(outcomes: Mapping[str, Outcome], job: Job) -> float:
     return max((part / whole for part, whole in measures if whole), default=0.0)
 
 
-def overhead_warnings(outcomes: Mapping[str, Outcome], job: Job) -> tuple[str, ...]:
-    if not job.in_graph or (share := overhead(outcomes, job)) <= _WORTH_A_WARNING:
+def overhead_warnings(run: PassRun, job: Job) -> tuple[str, ...]:
+    if not job.in_graph or (share := overhead(run, job)) <= _WORTH_A_WARNING:
         return ()
     where = f" on {job.target.name}" if job.request.target else ""
     fits, decodes = (any(getattr(d, step) for d in job.in_graph.values()) for step in ("geometry", "yuv"))

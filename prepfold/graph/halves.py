@@ -49,7 +49,11 @@ def as_files(body: Graph, tail: Graph) -> tuple[Graph, Graph]:
     body = replace(body, body=replace(body.body, nodes=first, outputs=handed(body.outputs)), types=types)
     tail = replace(tail, body=replace(tail.body, nodes=second, inputs=handed(tail.inputs)), types=types)
     tail = tail.with_header(lambda header: header.ClearField("metadata_props"))
-    return body.with_metadata(METADATA_KEY, json.dumps(tail.outputs)), tail
+    return marked_as_body(body, tail), tail
+
+
+def marked_as_body(body: Graph, tail: Graph) -> Graph:
+    return body.with_metadata(METADATA_KEY, json.dumps(tail.outputs))
 
 
 def joined(body: Graph, tail: Graph) -> Graph:

@@ -35,7 +35,7 @@ _M = TypeVar("_M", bound=Message)
 
 def from_proto(model: onnx.ModelProto, folder: str = "") -> Graph:
     """Read a model. `folder` is where its external data lies."""
-    reader = _Reader(folder)
+    reader = _ProtoReader(folder)
     body = reader.block(model.graph, ChainMap())
     header = _without(model, "graph")
     header.graph.CopyFrom(_without(model.graph, "node", "initializer", "sparse_initializer"))
@@ -134,7 +134,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-class _Reader:
+class _ProtoReader:
     """Gathers the constants and types of all scopes, renaming what two sibling subgraphs both define."""
 
     def __init__(self, folder: str) -> None:

@@ -72,17 +72,13 @@ def _parse(path: Path) -> onnx.ModelProto:
     data = read_bytes(path)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it.")
-    if data.startswith(b"RKNN"):
-        raise InputError(
-            f"{path} is a compiled model. Give the ONNX file that it was built from, such as NAME.npu.onnx."
-        )
     try:
         return onnx.load_model_from_string(data)
     except DecodeError as error:
-        raise InputError(
-            f"{path} is not an ONNX model, or is truncated ({len(data):,} bytes). "
-            "Download it again, or export the model to ONNX."
-        ) from error
+        cure = "Download it again, or export the model to ONNX."
+        if path.suffix != ".onnx":
+            cure = f"If it is a compiled model, give the ONNX file that it was built from, such as NAME.npu.onnx."
+        raise InputError(f"{path} is not an ONNX model, or is truncated ({len(data):,} bytes). {cure}") from error
 
 
 def model_files(graph: Graph, path: Path) -> dict[Path, Iterable[bytes | memoryview]]:

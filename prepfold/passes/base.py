@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.build import apply_edits
+from prepfold.passes.cut import Cut
 from prepfold.passes.job import Job
 from prepfold.results import Change, Placement, Skipped
 
@@ -21,6 +22,8 @@ class Outcome:
     """What a check of the pass's own left in doubt."""
     separable: Mapping[str, str] = field(default_factory=dict)
     """For rewrites that can be undone one by one: each tensor that they make, and its key in `Job.undone`."""
+    cut: Cut | None = None
+    """If the graph is a body. A pass gives its own cut, and the manager adds the earlier ones."""
 
 
 Pass = Callable[[Graph, Job], Outcome]

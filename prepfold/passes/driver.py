@@ -43,7 +43,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class _Cure:
+class _Candidate:
     builder: Builder
     summary: str
     replaced: tuple[Node, ...]
@@ -83,14 +83,16 @@ class _Driver:
             caveats=cure.caveats,
         )
 
-    def cheapest(self, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None = None) -> _Cure | None:
+    def cheapest(
+        self, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None = None
+    ) -> _Candidate | None:
         """None if no rewrite is called for. `chain` has the kinds whose rewriting led to this node of `parent`."""
-        cures: list[_Cure] = []
+        cures: list[_Candidate] = []
         reasons: list[str] = []
         for rewrite in self.rewrites:
             if node.kind in rewrite.ops and rewrite.is_called_for(graph, node):
                 attempts = list(self.attempts(rewrite, graph, node, chain, parent))
-                cures += [each for each in attempts if isinstance(each, _Cure)]
+                cures += [each for each in attempts if isinstance(each, _Candidate)]
                 # A rewrite's later drafts are variations on its first, whose refusal says the most.
                 reasons += [str(each) for each in attempts if isinstance(each, Refusal)][:1]
         if reasons and not cures:
@@ -99,7 +101,7 @@ class _Driver:
 
     def attempts(
         self, rewrite: Rewrite, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None
-    ) -> Iterator[_Cure | Refusal]:
+    ) -> Iterator[_Candidate | Refusal]:
         try:
             drafts = list(rewrite.drafts(graph, node))
         except Refusal as refusal:
@@ -128,7 +130,7 @@ class _Driver:
             if other.label in self.kept:
                 raise Refusal(f"--keep asks to leave {other.label}")
 
-    def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _Cure:
+    def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _Candidate:
         """A draft, with its own nodes cured in turn."""
         steps, refusals, graph = [summary], {}, b.in_context(node)
         for inner in b.working_nodes if len(chain) < _LONGEST_CHAIN else ():
@@ -148,4 +150,4 @@ class _Driver:
         replaced = (*b.bypassed, node, *b.superseded)
         before = sum((self.settled.get(each) or self.target.price(b.base, [each]) for each in replaced), Price())
         summary, after = "; ".join(dict.fromkeys(steps)), sum(prices.values(), Price())
-        return _Cure(b, summary, replaced, before, after, tuple(dict.fromkeys(caveats)))
+        return _Candidate(b, summary, replaced, before, after, tuple(dict.fromkeys(caveats)))

@@ -26,19 +26,19 @@ Pricer = Callable[[Graph, Iterable[Node]], Price]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResizePlan:
     steps: tuple[tuple[str, Emit], ...] = ()
     price: Price = field(default_factory=Price)
 
-    def __add__(self, other: Plan) -> Plan:
-        return Plan(self.steps + other.steps, self.price + other.price)
+    def __add__(self, other: ResizePlan) -> ResizePlan:
+        return ResizePlan(self.steps + other.steps, self.price + other.price)
 
 
 class Planner:
     def __init__(self, graph: Graph, lowerings: Mapping[str, Lowering], price: Pricer, finite: bool = True) -> None:
         """Unless the input is `finite`, no plan has a weight of 0, which would spread a NaN or an infinity."""
         self.graph, self.lowerings, self.price, self.finite = graph, lowerings, price, finite
-        self._searches: dict[object, _Search] = {}
+        self._searches: dict[object, _PathSearch] = {}
 
     def resample(self, b: Builder, x: str, axes: Mapping[int, Axis]) -> tuple[str, list[str]]:
         """Emit the best plans for a tensor of any layout. Returns the result and the lowerings used."""
@@ -58,24 +58,24 @@ class Planner:
 
         return through_nchw(b, x, axes, lower), used
 
-    def plan(self, sampling: Sampling, leading: Shape, dtype: np.dtype[Any]) -> Plan | None:
+    def plan(self, sampling: Sampling, leading: Shape, dtype: np.dtype[Any]) -> ResizePlan | None:
         """For a tensor with batch and channels `leading`. The plan is illegal only if all are."""
         if (leading, dtype) not in self._searches:
-            self._searches[leading, dtype] = _Search(self, leading, dtype)
-        return self._searches[leading, dtype].shortest(sampling) if sampling.resized else Plan()
+            self._searches[leading, dtype] = _PathSearch(self, leading, dtype)
+        return self._searches[leading, dtype].shortest(sampling) if sampling.resized else ResizePlan()
 
 
-class _Search:
+class _PathSearch:
     def __init__(self, planner: Planner, leading: Shape, dtype: np.dtype[Any]) -> None:
         self.planner, self.leading, self.dtype = planner, leading, dtype
-        self.steps: dict[object, Plan | None] = {}
+        self.steps: dict[object, ResizePlan | None] = {}
         pixel = Builder(planner.graph, "pixel")
         pixel.op("Identity", pixel.declare("x", dtype, (*leading, 1, 1)))
         self.bytes_per_pixel = planner.price(pixel.graph, pixel.nodes).cost.traffic_bytes / 2
 
-    def shortest(self, sampling: Sampling) -> Plan | None:
+    def shortest(self, sampling: Sampling) -> ResizePlan | None:
         best, seen, arrival = None, set(), count()
-        frontier = [((False, 0.0), next(arrival), Plan(), sampling)]
+        frontier = [((False, 0.0), next(arrival), ResizePlan(), sampling)]
         while frontier:
             _, _, done, rest = heapq.heappop(frontier)
             if rest.key in seen or not self.could_beat(best, done, rest):
@@ -88,13 +88,13 @@ class _Search:
                     heapq.heappush(frontier, ((done + head).price.rank, next(arrival), done + head, second))
         return best
 
-    def could_beat(self, best: Plan | None, done: Plan, *steps: Sampling) -> bool:
+    def could_beat(self, best: ResizePlan | None, done: ResizePlan, *steps: Sampling) -> bool:
         """Whatever its lowering, a step writes its result, and reads as much or else its whole input."""
         sizes = [(each.rows.length * each.columns.length, each.rows.size * each.columns.size) for each in steps]
         floor = self.bytes_per_pixel * sum(min(before, after) + after for before, after in sizes)
         return best is None or (not done.price.legal, done.price.score + floor) < best.price.rank
 
-    def step(self, sampling: Sampling) -> Plan | None:
+    def step(self, sampling: Sampling) -> ResizePlan | None:
         """The best single lowering."""
         if sampling.key not in self.steps:
             best = None
@@ -105,20 +105,20 @@ class _Search:
             self.steps[sampling.key] = best
         return self.steps[sampling.key]
 
-    def tried(self, name: str, emit: Emit, sampling: Sampling, rival: Plan | None) -> Plan | None:
+    def tried(self, name: str, emit: Emit, sampling: Sampling, rival: ResizePlan | None) -> ResizePlan | None:
         draft = _Draft(self.planner, rival)
         lengths = (f"{UNNAMED}{i}" if axis.dynamic else axis.length for i, axis in sampling.axes.items())
         try:
             emit(draft, draft.declare("x", self.dtype, (*self.leading, *lengths)))
         except Refusal:
             return None
-        return Plan(((name, emit),), draft.price)
+        return ResizePlan(((name, emit),), draft.price)
 
 
 class _Draft(Builder):
     """Prices each node as it comes, and gives up once it cannot beat its rival."""
 
-    def __init__(self, planner: Planner, rival: Plan | None) -> None:
+    def __init__(self, planner: Planner, rival: ResizePlan | None) -> None:
         super().__init__(planner.graph, "draft")
         self.planner, self.rival, self.price = planner, rival, Price()
 
@@ -138,5 +138,5 @@ class _Draft(Builder):
         return node.op in (*CONVS, "MatMul", "Mul") and not all(each.all() for each in weights)
 
 
-def _better(first: Plan | None, second: Plan) -> Plan:
+def _better(first: ResizePlan | None, second: ResizePlan) -> ResizePlan:
     return second if first is None or second.price.rank < first.price.rank else first

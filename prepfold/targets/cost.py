@@ -8,8 +8,6 @@ from prepfold.results import Cost
 
 _ASSUMED_LENGTH = 128
 """For dynamic lengths other than the batch."""
-_LEAST_CYCLES = 4
-"""For a pixel and a tile of output channels, in Rockchip's layer tables."""
 
 
 def lengths(graph: Graph, name: str) -> list[int]:
@@ -52,19 +50,19 @@ def unpacking_cost(graph: Graph, name: str, lanes: int, element_bytes: int) -> C
     return Cost(traffic_bytes=moved * element_bytes, multiply_adds=elements(graph, name) * lanes)
 
 
-def node_cycles(graph: Graph, node: Node, tile: int) -> float:
+def node_cycles(graph: Graph, node: Node, tile: int, least_cycles: int) -> float:
     """A Conv with few channels takes as long as one that fills the tile."""
     if node.op not in CONVS:
         return _multiply_adds(graph, node, 1) / tile**2 if node.op == "MatMul" else 0.0
     batch, channels, *size = lengths(graph, node.output) or [1, 1]
     first, second, *kernel = lengths(graph, node.inputs[1]) or [1, 1]
     depth = second if node.op == "Conv" else first / node.attrs.get("group", 1)
-    return float(batch * prod(size) * ceil(channels / tile) * max(prod(kernel) * ceil(depth / tile), _LEAST_CYCLES))
+    return float(batch * prod(size) * ceil(channels / tile) * max(prod(kernel) * ceil(depth / tile), least_cycles))
 
 
-def copy_cycles(graph: Graph, name: str) -> int:
+def copy_cycles(graph: Graph, name: str, least_cycles: int) -> int:
     batch, _, *size = lengths(graph, name)
-    return batch * prod(size) * _LEAST_CYCLES
+    return batch * prod(size) * least_cycles
 
 
 def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:

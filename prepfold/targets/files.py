@@ -27,7 +27,13 @@ _SCHEMA: dict[str, Any] = {
     "precisions": [{"int8", "fp16"}],
     "sources": {"*": {"kind": set(EVIDENCE), "title": str, "url": str}},
     "block_bytes": int,
-    "cost": {"multiply_adds_per_byte": _NUMBER, "factors": {"*": _NUMBER}, "packed_input": bool, "conv_tile": int},
+    "cost": {
+        "multiply_adds_per_byte": _NUMBER,
+        "factors": {"*": _NUMBER},
+        "packed_input": bool,
+        "conv_tile": int,
+        "least_cycles": int,
+    },
     "frame_hardware": str,
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),

@@ -60,6 +60,8 @@ class CostModel(Frozen):
     """A picture enters without padded channels. A dense Conv reads it so; for any other op it is copied first."""
     conv_tile: int = 0
     """If known: so many input channels are multiplied with as many output channels in one cycle."""
+    least_cycles: int = 1
+    """What a pixel takes for one tile of output channels, however little there is to multiply."""
 
 
 @dataclass(frozen=True)
@@ -158,8 +160,8 @@ class Target(Chip):
         """Of the layers with weights, as a compiler counts them; 0 if the target does not say how."""
         if not self.cost.conv_tile:
             return 0.0
-        copies = sum(copy_cycles(graph, name) for name in self._copied(graph, nodes))
-        return copies + sum(node_cycles(graph, node, self.cost.conv_tile) for node in nodes)
+        copies = sum(copy_cycles(graph, name, self.cost.least_cycles) for name in self._copied(graph, nodes))
+        return copies + sum(node_cycles(graph, node, self.cost.conv_tile, self.cost.least_cycles) for node in nodes)
 
     def _copied(self, graph: Graph, nodes: Collection[Node]) -> set[str]:
         read = {name for node in nodes if not is_dense_conv(node) for name in node.inputs}

@@ -42,23 +42,23 @@ def compare(
     end, and fails only if it cannot run or is not finite. A `foreign` one was edited by someone who stated no
     conditions, so each edit is also tried alone, on values that the probes may never bring it.
     """
-    trials = [_Trial(reference, candidate, inner, approximate) for candidate in candidates]
+    comparisons = [_Comparison(reference, candidate, inner, approximate) for candidate in candidates]
     probes = replace(probes, out_of_range=not approximate)
     try:
-        if trials:
-            _run(reference, trials, probes)
+        if comparisons:
+            _run(reference, comparisons, probes)
     except RunError as error:
-        for trial in trials:
-            trial.statistics.unverified.append(
+        for comparison in comparisons:
+            comparison.statistics.unverified.append(
                 f"the whole model, since onnxruntime cannot run the original ({error}); "
                 "only the rewritten regions were compared, each on its own"
             )
-    for trial in trials:
-        trial.check_regions(replace(probes, images=(), progress=iter), foreign)
-    return [trial.statistics.check(has_inputs=bool(reference.inputs)) for trial in trials]
+    for comparison in comparisons:
+        comparison.check_regions(replace(probes, images=(), progress=iter), foreign)
+    return [comparison.statistics.check(has_inputs=bool(reference.inputs)) for comparison in comparisons]
 
 
-class _Trial:
+class _Comparison:
     def __init__(self, reference: Graph, candidate: Graph, inner: bool, approximate: bool = False) -> None:
         self.reference, self.candidate, self.inner, self.approximate = reference, candidate, inner, approximate
         self.points = compare_points(reference, candidate) if inner else []
@@ -123,54 +123,57 @@ class _Trial:
             self.statistics.unverified.append(f"{point}, which agrees on the probes, but not when run alone: {problem}")
 
     def alone(self, old: Graph, new: Graph, probes: Probes) -> ErrorStatistics:
-        trial = _Trial(old, new, inner=False, approximate=self.approximate)
-        trial.statistics.tolerance = self.statistics.tolerance
-        _run(old, [trial], probes)
-        return trial.statistics
+        comparison = _Comparison(old, new, inner=False, approximate=self.approximate)
+        comparison.statistics.tolerance = self.statistics.tolerance
+        _run(old, [comparison], probes)
+        return comparison.statistics
 
 
-def _run(reference: Graph, trials: Sequence[_Trial], probes: Probes) -> None:
-    pinned = trials[-1].candidate
+def _run(reference: Graph, comparisons: Sequence[_Comparison], probes: Probes) -> None:
+    pinned = comparisons[-1].candidate
     coverage = Coverage(reference, _is_dynamic(pinned))
-    watched = [*(theirs for trial in trials for theirs, _ in trial.pairs), *coverage.watched]
+    watched = [*(theirs for comparison in comparisons for theirs, _ in comparison.pairs), *coverage.watched]
     watched += (
         [*may_be_empty(reference), *(node.output for node in reflections(reference))] if _is_dynamic(pinned) else []
     )
-    versions = ((trial.graph, [*(ours for _, ours in trial.pairs), *trial.coverage.watched]) for trial in trials)
+    versions = (
+        (comparison.graph, [*(ours for _, ours in comparison.pairs), *comparison.coverage.watched])
+        for comparison in comparisons
+    )
     own, *others = runners([(reference, watched), *versions])
     original = Original(own, probes, pinned)
     for probe, frames, expected in original.results():
         coverage.record(expected)
-        for trial, runner, following in zip(trials, others, [*others[1:], None], strict=True):
-            trial.run(runner, probe, probes.feeds(frames, trial.candidate), expected)
+        for comparison, runner, following in zip(comparisons, others, [*others[1:], None], strict=True):
+            comparison.run(runner, probe, probes.feeds(frames, comparison.candidate), expected)
             if following is not runner:
                 runner.forget()
-    _measure_noise(original, [trial for trial in trials if not trial.statistics.problem])
-    for trial in trials:
-        trial.statistics.unverified += [*original.gaps, *coverage.gaps(), *trial.coverage.gaps()]
+    _measure_noise(original, [comparison for comparison in comparisons if not comparison.statistics.problem])
+    for comparison in comparisons:
+        comparison.statistics.unverified += [*original.gaps, *coverage.gaps(), *comparison.coverage.gaps()]
 
 
-def _measure_noise(original: Original, trials: Sequence[_Trial]) -> None:
+def _measure_noise(original: Original, comparisons: Sequence[_Comparison]) -> None:
     """Only on the probes on which something is off, and only until that is explained or plainly is not."""
 
-    def off(trial: _Trial, probe: Probe) -> set[str]:
-        return {name for name, other in trial.statistics.off() if other is probe}
+    def off(comparison: _Comparison, probe: Probe) -> set[str]:
+        return {name for name, other in comparison.statistics.off() if other is probe}
 
-    waiting = list(trials)
-    for probe in {probe: None for trial in trials for _, probe in trial.statistics.off()}:
-        if not (doubtful := [trial for trial in waiting if off(trial, probe)]):
+    waiting = list(comparisons)
+    for probe in {probe: None for comparison in comparisons for _, probe in comparison.statistics.off()}:
+        if not (doubtful := [comparison for comparison in waiting if off(comparison, probe)]):
             continue
         expected, runs = original.disturbed(probe, _JITTER * (doubtful[0].statistics.tolerance or 0), _DRAWS)
         for moved in runs:
-            for trial in doubtful:
-                names = off(trial, probe)
-                for theirs, ours in trial.pairs:
+            for comparison in doubtful:
+                names = off(comparison, probe)
+                for theirs, ours in comparison.pairs:
                     if ours in names:
-                        trial.statistics.noise[ours, probe].append(Difference.of(expected[theirs], moved[theirs]))
-                trial.statistics.set_aside(outputs_too=trial.inner)
-            if not (doubtful := [trial for trial in doubtful if off(trial, probe)]):
+                        comparison.statistics.noise[ours, probe].append(Difference.of(expected[theirs], moved[theirs]))
+                comparison.statistics.set_aside(outputs_too=comparison.inner)
+            if not (doubtful := [comparison for comparison in doubtful if off(comparison, probe)]):
                 break
-        waiting = [trial for trial in waiting if trial not in doubtful]
+        waiting = [comparison for comparison in waiting if comparison not in doubtful]
 
 
 def _tolerance(reference: Graph, candidate: Graph) -> float:

@@ -5,13 +5,12 @@ from itertools import product
 import numpy as np
 import onnx
 import pytest
-from support import PINNED, assert_close, f32, noise, ops, run, thorough
+from support import PINNED, add_pass, assert_close, f32, noise, ops, run, thorough
 
 import prepfold
 from models.net import Net
 from prepfold.passes.base import Outcome
 from prepfold.passes.driver import Rewrite
-from prepfold.passes.manager import PASSES
 
 SHAPE = [1, 4, 6, 6]
 
@@ -20,7 +19,7 @@ SHAPE = [1, 4, 6, 6]
 def without(tmp_path, monkeypatch):
     """A target that puts some ops on the CPU, and few enough rewrites to know what each test meets."""
     for name in ("pointwise", "norms", "approximate-erf"):
-        monkeypatch.setitem(PASSES, name, lambda graph, job: Outcome(graph))
+        add_pass(monkeypatch, name, lambda graph, job: Outcome(graph))
 
     def target(*names):
         (tmp_path / "chip.toml").write_text(
@@ -69,14 +68,14 @@ def test_the_cheapest_legal_chain_wins(without, monkeypatch):
         "best": lambda b, x: b.op("Add", b.op("Relu", x), b.op("Relu", b.op("Neg", x))),
     }
     for name, emit in ways.items():
-        monkeypatch.setitem(PASSES, name, rewrite_of("Abs", emit))
+        add_pass(monkeypatch, name, rewrite_of("Abs", emit))
     result = converted(model_of("Abs"), target=without("Abs", "Max", "Neg"))
     assert ops(result.model) == ["Relu", "Mul", "Relu", "Add", "Relu"]
 
 
 def test_rewrites_that_undo_each_other_come_to_an_end(without, monkeypatch):
-    monkeypatch.setitem(PASSES, "one way", rewrite_of("Abs", lambda b, x: b.op("LeakyRelu", x, alpha=-1.0)))
-    monkeypatch.setitem(PASSES, "and back", rewrite_of("LeakyRelu", lambda b, x: b.op("Abs", x)))
+    add_pass(monkeypatch, "one way", rewrite_of("Abs", lambda b, x: b.op("LeakyRelu", x, alpha=-1.0)))
+    add_pass(monkeypatch, "and back", rewrite_of("LeakyRelu", lambda b, x: b.op("Abs", x)))
     assert ops(converted(model_of("Abs"), target=without("Abs", "LeakyRelu")).model) == ["Abs", "Relu"]
 
 
@@ -87,7 +86,7 @@ def test_a_rewrite_within_a_draft_may_take_in_its_neighbour(without, monkeypatch
         kernel[..., 1, 1] = 1
         return b.op("Conv", padded, kernel, group=4)
 
-    monkeypatch.setitem(PASSES, "odd", rewrite_of("LeakyRelu", shifted_there_and_back))
+    add_pass(monkeypatch, "odd", rewrite_of("LeakyRelu", shifted_there_and_back))
     result = converted(model_of("LeakyRelu", alpha=-1.0), target=without("LeakyRelu", "Pad", "Identity"))
     assert ops(result.model) == ["Abs", "Conv", "Relu"]
 

@@ -8,13 +8,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from support import IMAGENET, assert_close, convert_and_compare, f32, i64, noise, ops, run
+from support import IMAGENET, add_pass, assert_close, convert_and_compare, f32, i64, noise, ops, run
 
 import prepfold
 from models.net import Net
 from prepfold.graph import runtime
 from prepfold.passes.base import rewrite_each
-from prepfold.passes.manager import PASSES
 from prepfold.results import Change
 
 SHAPE = [1, 3, 16, 16]
@@ -179,7 +178,7 @@ def test_a_pass_whose_result_fails_the_full_check_is_undone(monkeypatch):
         b.nodes[-1] = type(node)("Relu", node.inputs, node.outputs, {"__private": 1, "consumed_inputs": [0]})
         return Change(node=node.label, summary="spoilt")
 
-    monkeypatch.setitem(PASSES, "spoil", lambda graph, job: rewrite_each(graph, job, ["Relu"], with_nonsense))
+    add_pass(monkeypatch, "spoil", lambda graph, job: rewrite_each(graph, job, ["Relu"], with_nonsense))
     monkeypatch.setattr("prepfold.passes.manager._checks", lambda *arguments: ())
     result = prepfold.convert(built(lambda net, x: net.op("Relu", x)))
     onnx.checker.check_model(result.model, full_check=True)

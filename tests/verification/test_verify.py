@@ -7,12 +7,11 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from PIL import Image
-from support import CAMERA, IMAGENET, f32, frame_and_input, ops, run
+from support import CAMERA, IMAGENET, add_pass, f32, frame_and_input, ops, run
 
 import prepfold
 from models.net import Net
 from prepfold.graph.storage import load_graph
-from prepfold.passes import manager as pipeline
 from prepfold.passes.base import rewrite_each
 from prepfold.preprocess.affine import Affine
 from prepfold.results import Change
@@ -122,7 +121,7 @@ def test_a_wrong_rewrite_is_undone_and_the_right_one_beside_it_stays(monkeypatch
         b.bind(b.op("Abs", node.inputs[0]), node.output)
         return Change(node=node.label, summary="became Abs")
 
-    monkeypatch.setitem(pipeline.PASSES, "abs", lambda graph, job: rewrite_each(graph, job, ["Relu"], relu_to_abs))
+    add_pass(monkeypatch, "abs", lambda graph, job: rewrite_each(graph, job, ["Relu"], relu_to_abs))
     model = conv_model(tail=lambda net, x: net.op("Relu", net.op("Relu", x, name="needed"), name="idle"))
     result = prepfold.convert(model)
     assert ops(result.model) == ["Conv", "Relu", "Abs"]

@@ -35,7 +35,7 @@ def equalize(graph: Graph, job: Job) -> Outcome:
 
 
 def scale_parts(graph: Graph, job: Job) -> Outcome:
-    """A `Cut` if it scales an output. Its tail then goes in front of any that there is."""
+    """It cuts if it scales an output. Its tail then goes in front of any that there is."""
     return _balance(graph, job, SCALE_PARTS, lambda: _parts(graph, job), _PART_SCALES)
 
 

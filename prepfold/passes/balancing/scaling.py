@@ -10,7 +10,8 @@ from prepfold.graph import Array, Block, Builder, Graph, Node
 from prepfold.graph.build import absorb, renamed
 from prepfold.graph.halves import as_files
 from prepfold.passes.balancing.groups import Groups
-from prepfold.passes.cutting import PASSES_THROUGH, Cut, body_output
+from prepfold.passes.base import Outcome
+from prepfold.passes.cut import PASSES_THROUGH, Cut, body_output
 
 _SCALED = "Its channels are scaled to like ranges, which the tail undoes."
 
@@ -42,7 +43,7 @@ def scaled(graph: Graph, groups: Groups, scales: Array) -> tuple[Graph, dict[str
     return absorb(replace(graph, body=body, types=types), drafts.values()), names
 
 
-def with_tail(body: Graph, outputs: tuple[str, ...], scales: Mapping[str, Array]) -> Cut:
+def with_tail(body: Graph, outputs: tuple[str, ...], scales: Mapping[str, Array]) -> Outcome:
     """The tail gives `outputs`, of which the body's are those in `scales` times these."""
     b = Builder(body, "unscale")
     for old, new in zip(outputs, body.outputs, strict=True):
@@ -51,4 +52,4 @@ def with_tail(body: Graph, outputs: tuple[str, ...], scales: Mapping[str, Array]
     body, tail = as_files(body, absorb(replace(body, body=Block(tuple(b.nodes), body.outputs, outputs)), [b]))
     reasons = (_SCALED if name in scales else PASSES_THROUGH for name in outputs)
     report = tuple(body_output(body, name, reason) for name, reason in zip(body.outputs, reasons, strict=True))
-    return Cut(body, tail=tail, outputs=report)
+    return Outcome(body, cut=Cut(tail, report))

@@ -29,14 +29,14 @@ _OBJECTIONS_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Plan:
+class CutPlan:
     tail: Collection[Node]
     reasons: Mapping[str, str]
     """For each tensor that is cut, why there."""
     purpose: str = ""
 
 
-def cheapest_cut(end: End, objections: Mapping[Node, Objection], target: Target) -> Plan:
+def cheapest_cut(end: End, objections: Mapping[Node, Objection], target: Target) -> CutPlan:
     """Refuses if nothing is worth cutting."""
     worth = {node for node, each in objections.items() if each.gravity > Gravity.LOSSY}
     if not worth:
@@ -49,7 +49,7 @@ def cheapest_cut(end: End, objections: Mapping[Node, Objection], target: Target)
     cut = {name for node in tail for name in end.sources(node)} - made - set(end.graph.inputs)
     ordered = [name for node in end.graph.body.nodes for name in node.outputs if name in cut]
     reasons = {name: _reason(end, name, tail, objections) for name in ordered}
-    return Plan(tail, reasons, _listed([objections[node] for node in tail if node in worth]))
+    return CutPlan(tail, reasons, _listed([objections[node] for node in tail if node in worth]))
 
 
 def _host_side(end: End, objections: Mapping[Node, Objection], target: Target) -> list[Node]:

@@ -5,11 +5,11 @@ from difflib import get_close_matches
 
 from prepfold.errors import InputError
 from prepfold.graph import Graph, Node
-from prepfold.passes.cutting.cheapest import Plan
+from prepfold.passes.cutting.cheapest import CutPlan
 from prepfold.passes.cutting.end import End, is_side_input
 
 
-def named_cut(graph: Graph, asked: Sequence[str]) -> Plan:
+def named_cut(graph: Graph, asked: Sequence[str]) -> CutPlan:
     made = {name: None for node in graph.body.nodes for name in node.outputs if name}
     # A tensor's own name may hold commas.
     words = (word for each in asked for word in ([each] if each in made else map(str.strip, each.split(","))))
@@ -33,7 +33,7 @@ def named_cut(graph: Graph, asked: Sequence[str]) -> Plan:
     given = {*names, *(name for node in tail for name in node.outputs), *(aside & set(graph.inputs))}
     if missing := list(dict.fromkeys(name for node in tail for name in end.sources(node) if name not in given)):
         raise InputError(_not_separated(graph, names, missing))
-    return Plan(tail, dict.fromkeys(names, "--cut names it."))
+    return CutPlan(tail, dict.fromkeys(names, "--cut names it."))
 
 
 def _upstream(graph: Graph, names: Sequence[str]) -> set[Node]:

@@ -1,22 +1,19 @@
 """What is wrong with the nodes at a model's end, if they stay in the body."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from prepfold.graph import Graph, Node
+from prepfold.graph import Node
 from prepfold.graph.halves import halves
-from prepfold.passes.base import Outcome
 from prepfold.passes.cutting.end import End, is_heavy
 from prepfold.passes.job import Job
+from prepfold.passes.steps import Property, Step
 from prepfold.quantization.sharing import Sharing
 from prepfold.targets.cost import elements
 from prepfold.targets.findings import Judged
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import Source, Verdict
-
-Legalize = Callable[[Graph, Job], Mapping[str, Outcome]]
-"""Runs the passes that come after the cut."""
 
 _ARITHMETIC = Source("measured", "the model's own ranges, against the 256 levels of one int8 scale")
 _COARSE = 64
@@ -43,18 +40,22 @@ def ruin_verdicts(shared: Mapping[str, Sharing], end: End) -> dict[str, Verdict]
     for name, each in shared.items():
         if each.is_ruin:
             cure = "Scale its parts alike before exporting, or keep these layers in 16 bits."
-            cure = "--cut auto ends the model before it." if end.graph.producers[name] in end.nodes else cure
+            if end.graph.producers[name] in end.nodes:
+                cure = "--cut auto ends the model before it."
             low, high = each.whole
             reason = f"One int8 scale serves all of {name!r}, which spans {low:.4g} to {high:.4g}: {each}. {cure}"
             found[name] = Verdict("int8-range", "wrong", reason, _ARITHMETIC)
     return found
 
 
-def objections(end: End, job: Job, shared: Mapping[str, Sharing], legalize: Legalize) -> dict[Node, Objection]:
+def objections(end: End, job: Job, shared: Mapping[str, Sharing], later: Sequence[Step]) -> dict[Node, Objection]:
     """The gravest for each node."""
-    found = [*_of_int8(end, shared)] if job.quantizes else []
-    found += [*_of_traffic(end, job.target)] if job.target.vendor else []
-    found += _of_target(end, job, legalize)
+    found: list[tuple[Node, Objection]] = []
+    if job.quantizes:
+        found += _of_int8(end, shared)
+    if job.target.vendor:
+        found += _of_traffic(end, job.target)
+    found += _of_target(end, job, later)
     return dict(sorted(found, key=lambda pair: pair[1].gravity))
 
 
@@ -81,26 +82,26 @@ def _of_traffic(end: End, target: Target) -> Iterator[tuple[Node, Objection]]:
             yield from ((node, Objection(Gravity.SLOW, text)) for node in transposes)
 
 
-def _of_target(end: End, job: Job, legalize: Legalize) -> Iterator[tuple[Node, Objection]]:
+def _of_target(end: End, job: Job, later: Sequence[Step]) -> Iterator[tuple[Node, Objection]]:
     """Only what the passes cannot cure."""
     alone = halves(end.graph, end.nodes)[1]
     if not Judged(alone, job.target).findings():
         return
-    outcomes = legalize(alone, Job(job.request, job.target))
+    stuck, plain_job = set(), Job(job.request, job.target)
+    for step in later:
+        outcome = step.apply(alone, plain_job, later)
+        alone = outcome.graph
+        if Property.TARGET_OPSET in step.gives:
+            stuck = {each.node for each in outcome.skipped}
     by_output = {node.output: node for node in end.nodes}
-    for node, verdict in Judged(list(outcomes.values())[-1].graph, job.target).verdicts.items():
+    for node, verdict in Judged(alone, job.target).verdicts.items():
         for origin in (by_output[name] for name in node.origins if name in by_output):
             if verdict and verdict.status in ("unsupported", "wrong"):
                 yield origin, Objection(Gravity.FATAL, f"{origin.op} is {verdict.status}")
             elif verdict and verdict.status == "cpu":
-                yield origin, Objection(Gravity.SLOW, _on_the_cpu(origin))
+                yield origin, Objection(Gravity.SLOW, f"{origin.op} runs on the CPU")
             elif verdict and verdict is job.target.unlisted:
                 yield origin, Objection(Gravity.SLOW, f"{origin.op} is not known to run on the NPU")
-    stuck = {each.node for each in outcomes["lower-opset"].skipped}
     for node in end.nodes:
         if node.label in stuck:
             yield node, Objection(Gravity.FATAL, f"{node.op} has no form at the target's opset")
-
-
-def _on_the_cpu(node: Node) -> str:
-    return f"{node.op} runs on the CPU"

@@ -10,7 +10,7 @@ from prepfold.sampling.resize_node import NEEDS_SHAPE
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _PoolAxis:
     length: int
     """With the padding before it."""
     after: int
@@ -47,7 +47,7 @@ def adjust_pool(move: Move, node: Node, given: Parameters) -> None:
     axes = {}
     for at, (length, span, stride) in enumerate(zip(lengths, spans, strides, strict=True)):
         if isinstance(length, int):
-            axes[at] = _Axis(length + pads[at], pads[rank + at], span, stride)
+            axes[at] = _PoolAxis(length + pads[at], pads[rank + at], span, stride)
         elif pads[rank + at] + stride > span or (recounts and stride > 1):
             raise Refusal(f"with ceil_mode, {node.op}'s last window differs there for some sizes; {NEEDS_SHAPE}")
     if recounts and any(axis.reach > axis.after for axis in axes.values()):
@@ -58,7 +58,7 @@ def adjust_pool(move: Move, node: Node, given: Parameters) -> None:
         given |= _without_the_spare_window(node, list(axes.values()), pads[:rank])
 
 
-def _without_the_spare_window(node: Node, axes: list[_Axis], before: list[int]) -> Parameters:
+def _without_the_spare_window(node: Node, axes: list[_PoolAxis], before: list[int]) -> Parameters:
     """Padding and rounding for which both definitions give the windows that are kept."""
     trimmed = [min(axis.after, axis.reach) for axis in axes]
     choices = [(0, trimmed), (1, trimmed)]

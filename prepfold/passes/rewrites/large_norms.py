@@ -24,7 +24,7 @@ class LargeNorms(Rewrite):
         if node.op == "Softmax":
             yield from (partial(_in_parts, node=node, parts=parts) for parts in _PARTS)
         elif graph.made_by(node.inputs[0], "Conv") and len(graph.shape(node.output) or ()) == 4:
-            # This keeps the variance out of int8. Behind other ops, RKNN moves Transposes past the Slices and fails.
+            # This keeps the variance out of int8. Behind other ops, a compiler may move Transposes past the Slices.
             yield partial(_by_blocks, node=node, lanes=self.job.target.lanes)
         else:
             yield partial(_by_pools, node=node)

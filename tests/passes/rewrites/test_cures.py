@@ -16,7 +16,9 @@ from prepfold.graph.build import apply_edits
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto, to_proto
 from prepfold.passes.job import Job
-from prepfold.passes.manager import PASSES
+from prepfold.passes.pipeline import LOWERING
+
+REWRITES = {step.name: step.run for step in LOWERING}
 
 CASES = {}
 RUNS_NEW_OPSETS = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 22)
@@ -45,7 +47,7 @@ def some_axes(draw, rank):
 @cases("reductions")
 def reduction(draw, net):
     shape = shape_of_rank(draw, 2, 5)
-    op, x = one_of(draw, *PASSES["reductions"].ops), net.input(shape)
+    op, x = one_of(draw, *REWRITES["reductions"].ops), net.input(shape)
     if op.startswith("Global"):
         assume(len(shape) > 2)
         return net.op(op, x)
@@ -58,7 +60,7 @@ def reduction(draw, net):
 @cases("norms")
 def norm(draw, net):
     shape = [one_of(draw, 1, 2), 6, *(n + 2 for n in shape_of_rank(draw, 1, 2))]
-    x, op, epsilon = net.input(shape), one_of(draw, *PASSES["norms"].ops), one_of(draw, 1e-5, 0.1)
+    x, op, epsilon = net.input(shape), one_of(draw, *REWRITES["norms"].ops), one_of(draw, 1e-5, 0.1)
     if op == "LpNormalization":
         return net.op(op, net.op("Relu", x), p=one_of(draw, 1, 2), axis=one_of(draw, 1, -1))
     if op == "InstanceNormalization":
@@ -73,7 +75,7 @@ def norm(draw, net):
 @cases("pointwise")
 def pointwise(draw, net):
     net.opset = 18
-    x, op = net.op("Mul", net.input([2, 3, 4, 5]), f32(one_of(draw, 1, 30))), one_of(draw, *PASSES["pointwise"].ops)
+    x, op = net.op("Mul", net.input([2, 3, 4, 5]), f32(one_of(draw, 1, 30))), one_of(draw, *REWRITES["pointwise"].ops)
     constant, positive = one_of(draw, f32(0.5), net.random(3, 1, 1)), net.op("Add", net.op("Abs", x), f32(0.1))
     pair = draw(st.permutations([x, one_of(draw, constant, net.op("Tanh", x))]))
     if op == "Where" and draw(st.booleans()):
@@ -91,7 +93,7 @@ def pointwise(draw, net):
 
 @cases("windows")
 def window(draw, net):
-    op, kernel = one_of(draw, *PASSES["windows"].ops), [one_of(draw, 1, 2, 4, 6, 9, 12, 13) for _ in "hw"]
+    op, kernel = one_of(draw, *REWRITES["windows"].ops), [one_of(draw, 1, 2, 4, 6, 9, 12, 13) for _ in "hw"]
     strides = [one_of(draw, 1, 2, 3, each) for each in kernel]
     pads = [draw(st.integers(0, each - 1)) for each in kernel * 2] if draw(st.booleans()) else [0] * 4
     dilations = [one_of(draw, 1, 2) for _ in "hw"] if op == "Conv" else [1, 1]
@@ -136,7 +138,7 @@ def block(draw, net):
 @cases("picking")
 def pick(draw, net):
     shape = [n + 2 for n in shape_of_rank(draw, 2, 4, 4)]
-    x, op, axis = net.input(shape), one_of(draw, *PASSES["picking"].ops), draw(st.integers(0, len(shape) - 1))
+    x, op, axis = net.input(shape), one_of(draw, *REWRITES["picking"].ops), draw(st.integers(0, len(shape) - 1))
     if op == "Gather":
         return net.op(op, x, np.asarray(net.rng.integers(-3, 3, shape_of_rank(draw, 0, 2))), axis=axis)
     if op == "GatherElements":
@@ -245,7 +247,7 @@ def every_form(name, model):
     graph = infer(from_proto(model))
     node = graph.producers[graph.outputs[0]]
     try:
-        drafts = list(PASSES[name](Job()).drafts(graph, node))
+        drafts = list(REWRITES[name](Job()).drafts(graph, node))
     except Refusal:
         return
     for draft in drafts:
