@@ -131,8 +131,10 @@ class Builder:
         params = {key: value for key, value in params.items() if value is not None}
         inputs = [self.operand(operand) for operand in operands]
         for key in input_parameters(op, self.graph.opset)[len(inputs) - 1 :]:
-            given = key in params
-            inputs.append(self.operand(as_input(key, params.pop(key), self.graph.dtype(inputs[0]))) if given else "")
+            if key in params:
+                inputs.append(self.operand(as_input(key, params.pop(key), self.graph.dtype(inputs[0]))))
+            else:
+                inputs.append("")
         while inputs and not inputs[-1]:
             inputs.pop()
         name = self.fresh(op)
@@ -181,6 +183,8 @@ class Builder:
 
     def slice(self, x: str, ranges: Mapping[int, range]) -> str:
         """Keep `ranges[axis]` of each axis."""
+        if not ranges:
+            return x
         steps = [each.step for each in ranges.values()]
         strided = set(steps) != {1}
         if strided and self.graph.opset < 10:
@@ -215,10 +219,25 @@ def absorb(graph: Graph, builders: Iterable[Builder]) -> Graph:
 
 
 def renamed(node: Node, names: Mapping[str, str], outputs: bool = False) -> Node:
-    if not any(name in names for name in (*node.inputs, *(node.outputs if outputs else ()))):
-        return node
-    return replace(
-        node,
-        inputs=tuple(names.get(name, name) for name in node.inputs),
-        outputs=tuple(names.get(name, name) for name in node.outputs) if outputs else node.outputs,
-    )
+    if any(name in names for name in node.inputs):
+        node = replace(node, inputs=tuple(names.get(name, name) for name in node.inputs))
+    if outputs and any(name in names for name in node.outputs):
+        node = replace(node, outputs=tuple(names.get(name, name) for name in node.outputs))
+    return node
+
+
+def with_names(graph: Graph, names: Mapping[str, str]) -> Graph:
+    """With other names for some tensors, at any depth."""
+
+    def spelt(some: Iterable[str]) -> tuple[str, ...]:
+        return tuple(names.get(name, name) for name in some)
+
+    def rekeyed(table: Mapping[str, Any]) -> dict[str, Any]:
+        return {names.get(name, name): value for name, value in table.items()}
+
+    def block(old: Block) -> Block:
+        nodes = tuple(renamed(node, names, outputs=True).with_blocks(block) for node in old.nodes)
+        return replace(old, nodes=nodes, inputs=spelt(old.inputs), outputs=spelt(old.outputs))
+
+    graph = replace(graph, constants=rekeyed(graph.constants), types=rekeyed(graph.types))
+    return replace(graph, body=block(graph.body), derived=rekeyed(graph.derived), fixed=set(spelt(graph.fixed)))

@@ -1,13 +1,13 @@
 """A model as a body and a tail: cutting it in two, and joining the two again to run them."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
-from prepfold.graph.build import renamed
+from prepfold.graph.build import with_names
 from prepfold.graph.ir import Block, Graph, Node, TailNodes, tensor_type
 
 METADATA_KEY = "prepfold.tail"
@@ -59,9 +59,10 @@ def marked_as_body(body: Graph, tail: Graph) -> Graph:
 def joined(body: Graph, tail: Graph) -> Graph:
     """One graph to run and compare, but not to write: its halves keep their own opsets."""
     made = [name for node in tail.nodes for name in node.outputs if name]
-    clashes = {name: f"{name}/again" for name in (*made, *tail.constants) if _makes(body, name)}
-    body = _with_names(body, {old: new for old, new in clashes.items() if old in tail.outputs})
-    tail = _with_names(tail, {old: new for old, new in clashes.items() if old not in tail.outputs})
+    taken = {*body.producers, *body.constants}
+    clashes = {name: f"{name}/again" for name in (*made, *tail.constants) if name in taken}
+    body = with_names(body, {old: new for old, new in clashes.items() if old in tail.outputs})
+    tail = with_names(tail, {old: new for old, new in clashes.items() if old not in tail.outputs})
     beside = [name for name in tail.inputs if name not in body.outputs and name not in body.inputs]
     own = {*beside, *tail.producers, *(name for block in tail.body.wiring.inner_blocks for name in block.inputs)}
     imports = [onnx.helper.make_opsetid(*each) for each in tail.opsets.items() if each[0] not in body.opsets]
@@ -85,24 +86,3 @@ def parted(graph: Graph) -> tuple[Graph, Graph]:
         next(entry for entry in header.opset_import if not entry.domain).version = marked.opset
 
     return body, tail.with_header(restore_opset)
-
-
-def _makes(graph: Graph, name: str) -> bool:
-    return name in graph.producers or name in graph.constants
-
-
-def _with_names(graph: Graph, names: Mapping[str, str]) -> Graph:
-    def spelt(some: Iterable[str]) -> tuple[str, ...]:
-        return tuple(names.get(name, name) for name in some)
-
-    def block(old: Block) -> Block:
-        nodes = tuple(renamed(node, names, outputs=True).with_blocks(block) for node in old.nodes)
-        return replace(old, nodes=nodes, inputs=spelt(old.inputs), outputs=spelt(old.outputs))
-
-    return replace(
-        graph,
-        body=block(graph.body),
-        constants=dict(zip(spelt(graph.constants), graph.constants.values(), strict=True)),
-        types=dict(zip(spelt(graph.types), graph.types.values(), strict=True)),
-        fixed=set(spelt(graph.fixed)),
-    )

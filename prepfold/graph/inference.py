@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
 
 from prepfold.graph.ir import UNNAMED, Array, Block, Dim, Graph, Node, Shape, tensor_type
 from prepfold.graph.limits import check_limits
-from prepfold.graph.runtime import RunError, Session
+from prepfold.graph.runtime import RunError, Session, session_for
 from prepfold.graph.shapes import element_count, output_types, reshaped
 
 _MAX_GROWTH = 2**22
@@ -118,12 +117,8 @@ class _Sweep:
         form = repr((node.op, node.attrs, results, [(slot, value.dtype.str) for slot, value in feeds.items()]))
         try:
             if form not in self.sessions:
-                body = Block((Node(node.op, slots, results, node.attrs),), tuple(feeds), results)
                 types = {slot: tensor_type(value.dtype, None) for slot, value in feeds.items()}
-                header = onnx.ModelProto(
-                    ir_version=self.graph.header.ir_version, opset_import=[{"version": self.graph.opset}]
-                )
-                self.sessions[form] = Session(Graph(body, {}, types, header))
+                self.sessions[form] = session_for(Node(node.op, slots, results, node.attrs), types, self.graph)
             return dict(zip(node.outputs, self.sessions[form].run(feeds).values(), strict=True))
         except RunError:
             return {}
@@ -131,7 +126,10 @@ class _Sweep:
     def record(self, name: str, value: Array, coded: bool) -> None:
         self.types[name] = tensor_type(value.dtype, value.shape)
         has_codes = coded and any(isinstance(self.decode(entry), str) for entry in value.ravel().tolist())
-        (self.coded if has_codes else self.values)[name] = value
+        if has_codes:
+            self.coded[name] = value
+        else:
+            self.values[name] = value
 
     def code(self, dim: Dim) -> int:
         if isinstance(dim, int):

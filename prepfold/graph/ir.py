@@ -236,6 +236,9 @@ class Graph:
         users = self.consumers[name]
         return users[0] if len(users) == 1 and name not in self.results else None
 
+    def uses_later_outputs(self, node: Node) -> bool:
+        return any(self.consumers[name] or name in self.results for name in node.outputs[1:] if name)
+
     def made_by(self, name: str, *kinds: str) -> Node | None:
         node = self.producers.get(name)
         return node if node and node.kind in kinds else None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph.ir import Array, Graph, Node
+from prepfold.graph.ir import Array, Graph, Node, Shape
 from prepfold.graph.ops import REDUCTIONS
 
 MOVED_TO_INPUTS: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -36,9 +36,7 @@ def parameters(graph: Graph, node: Node) -> dict[str, Any]:
     found = dict(node.attrs)
     for key, name in zip(input_parameters(node.kind, graph.opset), node.inputs[1:], strict=False):
         if name:
-            value = graph.value(name)
-            if value is None:
-                raise Refusal(f"{node.op} computes its {key} at run time")
+            value = required_value(graph, name, f"{node.op} computes its {key} at run time")
             if key in _SCALARS and value.size != 1:
                 raise Refusal(f"{node.op}'s {key} is not one number")
             found[key] = value.item() if key in _SCALARS else value.ravel().tolist()
@@ -48,6 +46,33 @@ def parameters(graph: Graph, node: Node) -> dict[str, Any]:
 def as_input(key: str, value: Any, data_type: np.dtype[Any] | None) -> Array:
     dtype = data_type if key in _OF_DATA_TYPE else _TYPES.get(key, np.int64)
     return np.array([value] if key == "k" else value, dtype)
+
+
+def required_value(graph: Graph, name: str, reason: str = "its weights are computed at run time") -> Array:
+    if (value := graph.value(name)) is None:
+        raise Refusal(reason)
+    return value
+
+
+def kernel_shape(graph: Graph, node: Node) -> Shape:
+    """A Conv may leave it to its weights. Empty if their shape is unknown."""
+    return tuple(node.attrs.get("kernel_shape") or (graph.shape(node.input(1)) or ())[2:])
+
+
+def softmax_axes(graph: Graph, node: Node, rank: int) -> range:
+    """Before opset 13 it spans all axes from `axis` on; since then, that axis alone."""
+    if graph.opset < 13:
+        return range(node.attrs.get("axis", 1) % rank, rank)
+    axis = node.attrs.get("axis", -1) % rank
+    return range(axis, axis + 1)
+
+
+def slice_bounds(graph: Graph, node: Node) -> list[tuple[int, int, int, int]]:
+    """A Slice's axis, start, end and step, for each axis that it names."""
+    given = parameters(graph, node)
+    count = len(given["starts"])
+    axes, steps = given.get("axes", range(count)), given.get("steps", [1] * count)
+    return list(zip(axes, given["starts"], given["ends"], steps, strict=True))
 
 
 def pad_amounts(graph: Graph, pad: Node) -> tuple[list[int], list[int]]:

@@ -15,7 +15,7 @@ import onnxruntime
 
 from prepfold.graph.build import Builder, apply_edits
 from prepfold.graph.halves import parted
-from prepfold.graph.ir import Array, Graph
+from prepfold.graph.ir import Array, Block, Graph, Node
 from prepfold.graph.proto import to_skeleton
 
 _WIDELY_READ_IR = 9
@@ -38,7 +38,9 @@ class Session:
     def __init__(self, graph: Graph, threads: int = 0) -> None:
         """0 threads is one for each core."""
         self._outputs = graph.outputs
-        parts = [each for each in parted(graph) if each.body.nodes] if graph.tail_nodes else [graph]
+        parts = [graph]
+        if graph.tail_nodes:
+            parts = [each for each in parted(graph) if each.body.nodes]
         self._models = [_Model(each, threads) for each in parts]
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Any]:
@@ -46,6 +48,13 @@ class Session:
         for model in self._models:
             values |= model.run(values)
         return {name: values[name] for name in self._outputs}
+
+
+def session_for(node: Node, types: Mapping[str, onnx.TypeProto], model: Graph, threads: int = 0) -> Session:
+    """For one standard op alone, at the model's opset. All that it reads is fed."""
+    inputs, outputs = (tuple(dict.fromkeys(filter(None, names))) for names in (node.inputs, node.outputs))
+    header = onnx.ModelProto(ir_version=model.header.ir_version, opset_import=[{"version": model.opset}])
+    return Session(Graph(Block((node,), inputs, outputs), {}, types, header), threads)
 
 
 class _Model:

@@ -69,10 +69,13 @@ def _scaled_shape(graph: Graph, node: Node) -> Shape | None:
         return None
     if (scales := resize_scales(graph, node, len(shape))) is None:
         return _sized_shape(graph, node, shape)
-    return tuple(
-        dim if scale == 1 else scaled_length(dim, scale) if isinstance(dim, int) else f"{UNNAMED}{dim}*{scale}"
-        for dim, scale in zip(shape, scales, strict=True)
-    )
+    return tuple(_scaled_dim(dim, scale) for dim, scale in zip(shape, scales, strict=True))
+
+
+def _scaled_dim(dim: Dim, scale: float) -> Dim:
+    if scale == 1:
+        return dim
+    return scaled_length(dim, scale) if isinstance(dim, int) else f"{UNNAMED}{dim}*{scale}"
 
 
 def _sized_shape(graph: Graph, node: Node, shape: Shape) -> Shape | None:

@@ -65,7 +65,9 @@ def load_tail(body: Graph, model: ModelLike, given: ModelLike | None = None) -> 
 
 def tail_beside(body: Graph, model: ModelLike) -> Graph | None:
     """For those who can do without it."""
-    return load_tail(body, model) if not isinstance(model, onnx.ModelProto) and tail_path(model).is_file() else None
+    if isinstance(model, onnx.ModelProto) or not tail_path(model).is_file():
+        return None
+    return load_tail(body, model)
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -77,7 +79,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     except DecodeError as error:
         cure = "Download it again, or export the model to ONNX."
         if path.suffix != ".onnx":
-            cure = f"If it is a compiled model, give the ONNX file that it was built from, such as NAME.npu.onnx."
+            cure = "If it is a compiled model, give the ONNX file that it was built from, such as NAME.npu.onnx."
         raise InputError(f"{path} is not an ONNX model, or is truncated ({len(data):,} bytes). {cure}") from error
 
 

@@ -65,7 +65,8 @@ def _nodes(graph: Any) -> Iterator[Any]:
     for node in graph.nodes:
         yield node
         for inner in node.attrs.values():
-            yield from _nodes(inner) if isinstance(inner, gs.Graph) else ()
+            if isinstance(inner, gs.Graph):
+                yield from _nodes(inner)
 
 
 def _name_apart(tensors: list[Any]) -> None:

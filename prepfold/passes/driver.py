@@ -59,8 +59,14 @@ class _Candidate:
 
 def legalize(graph: Graph, job: Job, lead: type[Rewrite], rewrites: Sequence[type[Rewrite]]) -> Outcome:
     """Cure the nodes that `lead` is called for, by any chain of `rewrites`."""
-    driver, is_called_for = _Driver(job, rewrites), lead(job).is_called_for
-    return rewrite_each(graph, job, lead.ops, lambda b, n: driver.rewrite(b, n) if is_called_for(graph, n) else None)
+    driver, leader = _Driver(job, rewrites), lead(job)
+
+    def rewrite(b: Builder, node: Node) -> Change | None:
+        if not leader.is_called_for(graph, node):
+            return None
+        return driver.rewrite(b, node)
+
+    return rewrite_each(graph, job, lead.ops, rewrite)
 
 
 class _Driver:
@@ -121,7 +127,7 @@ class _Driver:
                 yield refusal
 
     def check_reach(self, b: Builder, node: Node, parent: Builder | None) -> None:
-        for block in b.base.body.wiring.inner_blocks if b.superseded else ():
+        for block in b.base.body.wiring.inner_blocks:
             if node not in block.nodes and any(later in block.nodes for later in b.superseded):
                 raise Refusal("its reader is in a branch or loop, and would then run for every input")
         for other in (*b.bypassed, *b.superseded):
@@ -133,20 +139,22 @@ class _Driver:
     def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _Candidate:
         """A draft, with its own nodes cured in turn."""
         steps, refusals, graph = [summary], {}, b.in_context(node)
-        for inner in b.working_nodes if len(chain) < _LONGEST_CHAIN else ():
+        for inner in b.working_nodes:
+            if len(chain) >= _LONGEST_CHAIN or inner.kind in chain or inner not in b.nodes:
+                continue
             try:
-                if inner.kind not in chain and inner in b.nodes and (cure := self.cheapest(graph, inner, chain, b)):
+                if cure := self.cheapest(graph, inner, chain, b):
                     b.splice(cure.builder, inner)
                     steps.append(cure.summary)
                     graph = b.in_context(node)
             except Refusal as refusal:
                 refusals[inner] = f" It stays, since {refusal}."
         prices = {inner: self.target.price(graph, [inner]) for inner in b.working_nodes}
-        caveats = [
-            f"{inner.op}: " * (verdict.status in ILLEGAL) + verdict.reason + refusals.get(inner, "")
-            for inner, price in prices.items()
-            for verdict in price.objections
-        ]
+        caveats = []
+        for inner, price in prices.items():
+            for verdict in price.objections:
+                prefix = f"{inner.op}: " if verdict.status in ILLEGAL else ""
+                caveats.append(prefix + verdict.reason + refusals.get(inner, ""))
         replaced = (*b.bypassed, node, *b.superseded)
         before = sum((self.settled.get(each) or self.target.price(b.base, [each]) for each in replaced), Price())
         summary, after = "; ".join(dict.fromkeys(steps)), sum(prices.values(), Price())

@@ -3,15 +3,12 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.build import renamed
+from prepfold.graph.build import with_names
 from prepfold.passes.base import Outcome
 from prepfold.passes.job import Job
 from prepfold.results import Change
-
-_Value = TypeVar("_Value")
 
 
 def plain_names(graph: Graph, job: Job) -> Outcome:
@@ -24,20 +21,9 @@ def plain_names(graph: Graph, job: Job) -> Outcome:
     nodes = _without_spaces(labels, labels)
 
     def plain(node: Node) -> list[Node]:
-        name = nodes.get(node.name, node.name)
-        return [replace(renamed(node, tensors, outputs=True), name=name, replaces=node.origins)]
+        return [replace(node, name=nodes.get(node.name, node.name), replaces=node.origins)]
 
-    def rekeyed(table: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
-        return {tensors.get(name, name): value for name, value in table}
-
-    result = replace(
-        graph,
-        body=graph.body.substituted(plain),
-        constants=rekeyed(graph.constants.items()),
-        types=rekeyed(graph.types.items()),
-        derived=rekeyed(graph.derived.items()),
-        fixed={tensors.get(name, name) for name in graph.fixed},
-    )
+    result = with_names(replace(graph, body=graph.body.substituted(plain)), tensors)
     if not {verdict.rule for verdict in job.target.judge_model(result)} < objections:
         return Outcome(graph)
     summary = f"spaces became underscores in {len(tensors) + len(nodes)} names"

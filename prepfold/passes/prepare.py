@@ -45,7 +45,9 @@ def fold_constants(graph: Graph, job: Job) -> Outcome:
     values = {name: value for name, value in graph.derived.items() if name not in computed}
     result = replace(graph, constants={**graph.constants, **values}, derived={}).with_body(body)
     removed = len(graph.nodes) - len(result.nodes)
-    changes = [Change(node=graph.body.name, summary=f"removed {removed} constant or unused nodes")] if removed else []
+    changes = []
+    if removed:
+        changes.append(Change(node=graph.body.name, summary=f"removed {removed} constant or unused nodes"))
     if listed := len(graph.header.graph.input) - len(graph.inputs):
         changes.append(Change(node=graph.body.name, summary=f"stopped listing {listed} weights as inputs"))
     if any(_settled(graph, node) is not None for node in graph.nodes):

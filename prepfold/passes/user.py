@@ -28,8 +28,12 @@ def user_passes(given: Sequence[UserPass], probes: Probes) -> dict[str, Pass]:
     """By the names that reports give them."""
     found: dict[str, Pass] = {}
     for each in listed(given):
-        name, edit = (f"{getattr(each, '__name__', 'pass')}()", each) if callable(each) else _loaded(*_place(each))
-        name += f" #{len(found) + 1}" * (name in found)
+        if callable(each):
+            name, edit = f"{getattr(each, '__name__', 'pass')}()", each
+        else:
+            name, edit = _loaded(*_place(each))
+        if name in found:
+            name += f" #{len(found) + 1}"
         found[name] = _CheckedPass(name, edit, probes)
     return found
 

@@ -54,15 +54,15 @@ def _first_accepted(graph: Graph, job: Job, versions: Iterable[int], at: Callabl
     def objections(each: Graph) -> set[str]:
         return {verdict.rule for verdict in job.target.judge_model(each)}
 
-    current = objections(graph)
-    return (
-        next((version for version in versions if objections(at(graph, version)) < current), None) if current else None
-    )
+    if not (current := objections(graph)):
+        return None
+    return next((version for version in versions if objections(at(graph, version)) < current), None)
 
 
 def _move_opset(graph: Graph, job: Job, candidates: Iterable[int]) -> Outcome:
-    opset = _first_accepted(graph, job, candidates, _at_opset)
-    return Outcome(graph) if opset is None else move_to_opset(graph, job, opset)
+    if opset := _first_accepted(graph, job, candidates, _at_opset):
+        return move_to_opset(graph, job, opset)
+    return Outcome(graph)
 
 
 def move_to_opset(graph: Graph, job: Job, opset: int) -> Outcome:
@@ -72,10 +72,8 @@ def move_to_opset(graph: Graph, job: Job, opset: int) -> Outcome:
     plain = rewrite_each(graph, job, lacking, lambda b, node: Change(node=node.label, summary=spell_out(b, node)))
     whole = {each.node: f", and is not spelt out, since {each.reason}" for each in plain.skipped}
     move = Move(plain.graph, _at_opset(plain.graph, opset), job.target)
-    edits, reasons = (
-        {},
-        [(function.name, "it is a function that cannot be inlined") for function in graph.header.functions],
-    )
+    edits = {}
+    reasons = [(function.name, "it is a function that cannot be inlined") for function in graph.header.functions]
     for node in plain.graph.nodes:
         try:
             if draft := translate(move, node):
@@ -110,12 +108,11 @@ def _oldest_ir(graph: Graph) -> int:
 
 def _with_ir(graph: Graph, ir: int) -> Graph:
     """Metadata on anything but the model itself came with IR 10."""
-    strips = ir < 10 <= graph.header.ir_version
 
-    def edit(header: onnx.ModelProto) -> None:
-        header.ir_version = ir
-        for part in (header.graph, *header.graph.input, *header.graph.output) if strips else ():
+    def strip(header: onnx.ModelProto) -> None:
+        for part in (header.graph, *header.graph.input, *header.graph.output):
             part.ClearField("metadata_props")
 
-    body = graph.body.substituted(lambda node: [replace(node, extras=b"")]) if strips else graph.body
-    return replace(graph, body=body).with_header(edit)
+    if ir < 10 <= graph.header.ir_version:
+        graph = replace(graph, body=graph.body.substituted(lambda node: [replace(node, extras=b"")])).with_header(strip)
+    return graph.with_header(lambda header: header.MergeFrom(onnx.ModelProto(ir_version=ir)))

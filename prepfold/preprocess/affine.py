@@ -32,10 +32,9 @@ class Affine:
     @staticmethod
     def side_by_side(parts: Sequence[Affine]) -> Affine:
         """The map on concatenated channels."""
-        blocks = [
-            [a.matrix if i == j else np.zeros((a.outputs, b.inputs)) for j, b in enumerate(parts)]
-            for i, a in enumerate(parts)
-        ]
+        blocks = [[np.zeros((row.outputs, column.inputs)) for column in parts] for row in parts]
+        for position, part in enumerate(parts):
+            blocks[position][position] = part.matrix
         return Affine(np.block(blocks), np.concatenate([part.offset for part in parts]))
 
     @staticmethod
@@ -112,4 +111,5 @@ def source_map(description: Description) -> Affine:
 def normalization(description: Description) -> Affine:
     """From those pixels to the numbers that the model expects."""
     d, std = description, np.array(description.std)
-    return Affine.scaling(len(std), 1 / (d.divisor * std), -np.array(d.mean) / std - 128 * (d.model_dtype == "int8"))
+    shift = 128 if d.model_dtype == "int8" else 0
+    return Affine.scaling(len(std), 1 / (d.divisor * std), -np.array(d.mean) / std - shift)

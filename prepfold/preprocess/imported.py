@@ -55,11 +55,6 @@ class Imported:
     gaps: tuple[Gap, ...] = ()
 
 
-def not_known(names: Sequence[str], place: str) -> tuple[str, ...]:
-    doubt = f"prepfold does not know {', '.join(names)} in {place}. If that changes the pixels, say so with flags."
-    return (doubt,) if names else ()
-
-
 def tidy(values: Iterable[float]) -> list[float]:
     """Without the noise in the last digits, and still more exact than float32."""
     return [float(f"{value:.9g}") + 0.0 for value in values]

@@ -93,7 +93,9 @@ def _per_channel(key: str, values: tuple[float, ...], name: str, channels: int) 
 
 
 def _with_geometry(d: Description, given: Mapping[str, Any], name: str) -> Description:
-    if "resize" in given and (given := {"fit": "crop", **given})["fit"] != "crop":
+    if "resize" in given:
+        given = {"fit": "crop", **given}
+    if "resize" in given and given["fit"] != "crop":
         raise InputError(f"--resize is followed by a crop, so it does not go with --fit {given['fit']}. Drop one.")
     size = given.get("source_size")
     if "fit" not in given and size is None and (idle := next((key for key in _FILTERING if key in given), None)):
@@ -113,19 +115,17 @@ def _with_geometry(d: Description, given: Mapping[str, Any], name: str) -> Descr
     how = {key: given[key] for key in ("fit", "resize", "rounding", "centering", *_FILTERING) if key in given}
     d = replace(d, source_size=size, pad_value=padding, **how)
     anchored = replace(d, anchor=given.get("anchor") if d.fit != "stretch" else None)
-    if not anchored.geometry:
+    if not (geometry := anchored.geometry):
         return anchored
-    if any(
-        not -a < offset < b
-        for offset, a, b in zip(
-            anchored.geometry.offset, anchored.geometry.scaled, anchored.geometry.model, strict=True
-        )
-    ):
+    if any(not -a < at < b for at, a, b in zip(geometry.offset, geometry.scaled, geometry.model, strict=True)):
         raise InputError(
             f"--anchor {given['anchor']} puts the frame outside the model's input. Give center or top-left."
         )
-    d = d if anchored.geometry == d.geometry else anchored
-    return d if max(anchored.geometry.margins) > 0 else replace(d, pad_value=(0.0,))
+    if geometry != d.geometry:
+        d = anchored
+    if max(geometry.margins) <= 0:
+        d = replace(d, pad_value=(0.0,))
+    return d
 
 
 def _check_yuv(d: Description) -> None:

@@ -20,7 +20,9 @@ class StageSplit:
 def stage_splits(d: Description) -> Iterator[StageSplit]:
     """Every exact split, those that leave the least to the graph first."""
     layouts = dict.fromkeys((d.model_layout, "nchw"))
-    colors = dict.fromkeys((d.model_color, *([] if d.yuv else [d.source_format])))
+    colors = [d.model_color]
+    if not d.yuv and d.source_format != d.model_color:
+        colors.append(d.source_format)
     for color, fits, layout in product(colors, (True, False), layouts):
         if (color == d.model_color or not fits) and (split := _split(d, color, layout, normalizes=True, fits=fits)):
             yield split

@@ -17,11 +17,9 @@ def plain_conv_after(graph: Graph, name: str) -> Node | None:
         return None
     values = [graph.value(each) for each in conv.inputs[1:] if each]
     steps = {*conv.attrs.get("strides", [1]), *conv.attrs.get("dilations", [1])}
-    return (
-        conv
-        if all(value is not None for value in values) and len(graph.shape(name) or ()) == 4 and steps == {1}
-        else None
-    )
+    if any(value is None for value in values) or len(graph.shape(name) or ()) != 4 or steps != {1}:
+        return None
+    return conv
 
 
 def is_pointwise(graph: Graph, conv: Node) -> bool:
@@ -43,19 +41,16 @@ def merge_into_last(b: Builder, conv: Node) -> str:
     if (pads.any() and (own_pads.any() or not tiles)) or (pads > reach).any():
         raise Refusal("the Conv pads where the kernel would still reach")
     if transposed:
-        kernel = _composed(inner.swapaxes(0, 1) if last.attrs["group"] == 1 else inner, outer[..., ::-1, ::-1], (1, 1))
+        if last.attrs["group"] == 1:
+            inner = inner.swapaxes(0, 1)
+        kernel = _composed(inner, outer[..., ::-1, ::-1], (1, 1))
         kernel, new_pads = kernel.swapaxes(0, 1), own_pads + reach - pads
     else:
         kernel, new_pads = _composed(inner, outer, tuple(strides)), own_pads + pads * np.tile(strides, 2)
     b.nodes.pop()
     attrs = {**last.attrs, "group": 1, "kernel_shape": list(kernel.shape[2:]), "pads": new_pads.tolist()}
-    return b.op(
-        "ConvTranspose" if transposed else "Conv",
-        last.inputs[0],
-        b.like(last.inputs[0], kernel),
-        *conv.inputs[2:],
-        **attrs,
-    )
+    op, x = "ConvTranspose" if transposed else "Conv", last.inputs[0]
+    return b.op(op, x, b.like(x, kernel), *conv.inputs[2:], **attrs)
 
 
 def _weights(b: Builder, node: Node) -> Floats:
@@ -82,6 +77,9 @@ def _composed(inner: Floats, outer: Floats, spacing: tuple[int, ...]) -> Floats:
     kernel = np.zeros(shape)
     for i, j in np.ndindex(outer.shape[2:]):
         mix, top, left = outer[:, :, i, j], spacing[0] * i, spacing[1] * j
-        part = mix[..., None, None] * inner[:, 0] if inner.shape[1] == 1 else np.tensordot(mix, inner, axes=1)
+        if inner.shape[1] == 1:
+            part = mix[..., None, None] * inner[:, 0]
+        else:
+            part = np.tensordot(mix, inner, axes=1)
         kernel[:, :, top : top + height, left : left + width] += part
     return kernel

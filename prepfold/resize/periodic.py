@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -81,23 +81,29 @@ class Filtering:
         if self.edge_pad:
             return b.op("Pad", x, mode="edge", pads=[0, 0, top, left, 0, 0, bottom, right])
         for position, (before, after) in ((2, (top, bottom)), (3, (left, right))):
-            first = [b.slice(x, {position: range(1)})] * before if before else []
-            last = [b.slice(x, {position: range(-1, END)})] * after if after else []
-            x = b.concat([*first, x, *last], position)
+            parts = [x]
+            if before:
+                parts = [b.slice(x, {position: range(1)})] * before + parts
+            if after:
+                parts += [b.slice(x, {position: range(-1, END)})] * after
+            x = b.concat(parts, position)
         return x
 
     def correct(self, b: Builder, y: str) -> str:
         gains = [along(position, each.gain) for position, each in enumerate(self, 2) if each.gain is not None]
-        return b.op("Mul", y, b.like(y, gains[0] * gains[1] if len(gains) > 1 else gains[0])) if gains else y
+        if not gains:
+            return y
+        return b.op("Mul", y, b.like(y, reduce(np.multiply, gains)))
 
 
 def filterings(sampling: Sampling) -> Iterator[Filtering]:
     """Every exact way to see a sampling as two filters."""
     for rows in periodic_forms(sampling.rows):
         for columns in periodic_forms(sampling.columns):
-            has_margins = any(rows.margins + columns.margins)
-            if not has_margins or (rows.gain is None and columns.gain is None):
-                yield from (Filtering(rows, columns, edge_pad) for edge_pad in (False, True)[: 1 + has_margins])
+            if not any(rows.margins + columns.margins):
+                yield Filtering(rows, columns, edge_pad=False)
+            elif rows.gain is None and columns.gain is None:
+                yield from (Filtering(rows, columns, edge_pad) for edge_pad in (False, True))
 
 
 @lru_cache(maxsize=64)

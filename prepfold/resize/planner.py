@@ -14,12 +14,13 @@ from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, Shape
 from prepfold.graph.ir import UNNAMED
 from prepfold.graph.ops import CONVS, RESIZE_OPS
-from prepfold.resize.lowerings import LAST_RESORT
+from prepfold.resize.lowerings import LAST_RESORT, LOWERINGS
 from prepfold.resize.lowerings.common import Emit, Lowering
 from prepfold.resize.splits import splits
 from prepfold.resize.views import through_nchw
 from prepfold.sampling.matrices import Axis, Sampling
 from prepfold.sampling.resize_node import NEEDS_SHAPE
+from prepfold.targets.target import Target
 from prepfold.targets.verdicts import Price
 
 Pricer = Callable[[Graph, Iterable[Node]], Price]
@@ -60,9 +61,16 @@ class Planner:
 
     def plan(self, sampling: Sampling, leading: Shape, dtype: np.dtype[Any]) -> ResizePlan | None:
         """For a tensor with batch and channels `leading`. The plan is illegal only if all are."""
+        if not sampling.resized:
+            return ResizePlan()
         if (leading, dtype) not in self._searches:
             self._searches[leading, dtype] = _PathSearch(self, leading, dtype)
-        return self._searches[leading, dtype].shortest(sampling) if sampling.resized else ResizePlan()
+        return self._searches[leading, dtype].shortest(sampling)
+
+
+def resampled(b: Builder, x: str, axes: Mapping[int, Axis], target: Target, finite: bool = True) -> str:
+    """By whichever lowerings are cheapest."""
+    return Planner(b.base, LOWERINGS, target.price, finite).resample(b, x, axes)[0]
 
 
 class _PathSearch:
@@ -81,8 +89,8 @@ class _PathSearch:
             if rest.key in seen or not self.could_beat(best, done, rest):
                 continue
             seen.add(rest.key)
-            if last := self.step(rest):
-                best = _better(best, done + last)
+            if (last := self.step(rest)) and (best is None or (done + last).price.rank < best.price.rank):
+                best = done + last
             for first, second in splits(rest):
                 if self.could_beat(best, done, first, second) and (head := self.step(first)):
                     heapq.heappush(frontier, ((done + head).price.rank, next(arrival), done + head, second))
@@ -136,7 +144,3 @@ class _Draft(Builder):
             return bool(node.attrs["mode"] != "nearest")
         weights = [self.constants[name] for name in node.inputs if name in self.constants]
         return node.op in (*CONVS, "MatMul", "Mul") and not all(each.all() for each in weights)
-
-
-def _better(first: ResizePlan | None, second: ResizePlan) -> ResizePlan:
-    return second if first is None or second.price.rank < first.price.rank else first

@@ -57,4 +57,6 @@ def fill_outside(b: Builder, y: str, axes: Mapping[int, Axis], value: float) -> 
     inside = np.ones([1] * len(b.shape(y)), bool)
     for position, axis in axes.items():
         inside = inside & np.expand_dims(axis.weights.any(axis=1), [i for i in range(inside.ndim) if i != position])
-    return y if value == 0 or inside.all() else b.op("Add", y, b.like(y, np.where(inside, 0, value)))
+    if value == 0 or inside.all():
+        return y
+    return b.op("Add", y, b.like(y, np.where(inside, 0, value)))

@@ -9,6 +9,8 @@ def stepped(length: int, size: int, coordinates: str, bits: int) -> Axis:
     """It knows only the two lengths, and cuts its step to `bits` fractional bits. So its error grows along the axis."""
     inputs, outputs = (length - 1, max(size - 1, 1)) if coordinates == "align_corners" else (length, size)
     step = (inputs << bits) // outputs / 2**bits
-    at = np.arange(size) * step + ((step - 1) / 2 if coordinates.endswith("half_pixel") else 0)
+    at = np.arange(size) * step
+    if coordinates.endswith("half_pixel"):
+        at += (step - 1) / 2
     index = np.floor(at).astype(np.int64)[:, None] + np.arange(2)
     return Axis.from_taps(length, index, 1 - np.abs(index - at[:, None]), step)

@@ -132,6 +132,10 @@ class Sampling:
         return next(iter(self.resized.items())) if len(self.resized) == 1 and self.is_static else None
 
 
+def consecutive_runs(index: Indices) -> list[range]:
+    return [range(int(run[0]), int(run[-1]) + 1) for run in np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)]
+
+
 def along(position: int, values: npt.ArrayLike) -> Floats:
     """A vector that broadcasts along one axis of an NCHW tensor."""
     return np.reshape(np.asarray(values, np.float64), [-1 if axis == position else 1 for axis in range(4)])

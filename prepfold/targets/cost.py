@@ -12,7 +12,8 @@ _ASSUMED_LENGTH = 128
 
 def lengths(graph: Graph, name: str) -> list[int]:
     shape = graph.shape(name) or ()
-    return [dim if isinstance(dim, int) else _ASSUMED_LENGTH if axis else 1 for axis, dim in enumerate(shape)]
+    assumed = [1] + [_ASSUMED_LENGTH] * len(shape)
+    return [dim if isinstance(dim, int) else assumed[axis] for axis, dim in enumerate(shape)]
 
 
 def elements(graph: Graph, name: str, lanes: int = 1) -> int:
@@ -23,11 +24,19 @@ def elements(graph: Graph, name: str, lanes: int = 1) -> int:
     return prod(dims)
 
 
-def node_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
+def node_cost(graph: Graph, node: Node, lanes: int, element_bytes: int, packed: bool = False) -> Cost:
+    """A `packed` first input has no padded channels."""
     moved = sum(elements(graph, name, lanes) for name in {*node.inputs, *node.outputs} if name)
     if node.op == "Slice":  # It reads only what it writes.
         moved = 2 * elements(graph, node.output, lanes)
+    if packed:
+        moved -= elements(graph, node.inputs[0], lanes) - elements(graph, node.inputs[0])
     return Cost(traffic_bytes=moved * element_bytes, multiply_adds=_multiply_adds(graph, node, lanes))
+
+
+def unpacking_cost(graph: Graph, name: str, lanes: int, element_bytes: int) -> Cost:
+    moved = elements(graph, name) + elements(graph, name, lanes)
+    return Cost(traffic_bytes=moved * element_bytes, multiply_adds=elements(graph, name) * lanes)
 
 
 def can_be_packed(graph: Graph, name: str) -> bool:
@@ -39,30 +48,16 @@ def is_dense_conv(node: Node) -> bool:
     return node.op == "Conv" and bool(node.attrs.get("group", 1) == 1)
 
 
-def packed_conv_cost(graph: Graph, node: Node, lanes: int, element_bytes: int) -> Cost:
-    cost, padding = node_cost(graph, node, lanes, element_bytes), elements(graph, node.inputs[0], lanes)
-    padding -= elements(graph, node.inputs[0])
-    return Cost(traffic_bytes=cost.traffic_bytes - padding * element_bytes, multiply_adds=cost.multiply_adds)
-
-
-def unpacking_cost(graph: Graph, name: str, lanes: int, element_bytes: int) -> Cost:
-    moved = elements(graph, name) + elements(graph, name, lanes)
-    return Cost(traffic_bytes=moved * element_bytes, multiply_adds=elements(graph, name) * lanes)
-
-
 def node_cycles(graph: Graph, node: Node, tile: int, least_cycles: int) -> float:
     """A Conv with few channels takes as long as one that fills the tile."""
+    if node.op == "MatMul":
+        return _multiply_adds(graph, node, 1) / tile**2
     if node.op not in CONVS:
-        return _multiply_adds(graph, node, 1) / tile**2 if node.op == "MatMul" else 0.0
+        return 0.0
     batch, channels, *size = lengths(graph, node.output) or [1, 1]
     first, second, *kernel = lengths(graph, node.inputs[1]) or [1, 1]
     depth = second if node.op == "Conv" else first / node.attrs.get("group", 1)
     return float(batch * prod(size) * ceil(channels / tile) * max(prod(kernel) * ceil(depth / tile), least_cycles))
-
-
-def copy_cycles(graph: Graph, name: str, least_cycles: int) -> int:
-    batch, _, *size = lengths(graph, name)
-    return batch * prod(size) * least_cycles
 
 
 def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:
@@ -70,8 +65,9 @@ def _multiply_adds(graph: Graph, node: Node, lanes: int) -> int:
     match node.op:
         case "Conv":
             _, depth, *kernel = lengths(graph, node.inputs[1]) or [1, 1]
-            # A dense Conv multiplies the padding in its input's last block too.
-            return outputs * prod(kernel) * (depth if node.attrs.get("group", 1) > 1 else -(-depth // lanes) * lanes)
+            if is_dense_conv(node):  # It multiplies the padding in its input's last block too.
+                depth = -(-depth // lanes) * lanes
+            return outputs * prod(kernel) * depth
         case "ConvTranspose":
             return elements(graph, node.inputs[0]) * prod(lengths(graph, node.inputs[1])[1:])
         case "MatMul":

@@ -52,9 +52,8 @@ class Judged:
         if quantizers := [node for node in objections if node.kind in QUANTIZERS]:
             worst = max(quantizers, key=lambda node: objections[node].severity)
             reason = f"The model is already quantized, by {len(quantizers)} nodes like this. {objections[worst].reason}"
-            objections = {node: each for node, each in objections.items() if node not in quantizers} | {
-                worst: replace(objections[worst], reason=reason)
-            }
+            summary = replace(objections[worst], reason=reason)
+            objections = {node: each for node, each in objections.items() if node not in quantizers} | {worst: summary}
         return {node: finding(self.target, node.label, node.op, verdict) for node, verdict in objections.items()}
 
 

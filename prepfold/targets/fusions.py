@@ -28,7 +28,7 @@ class Fusions:
         """What the node is part of: `layer-norm`, `rms-norm`, `l2-norm`, `space-to-depth`, or nothing."""
         graph, layer = self._graph, [self._node]
         if self._node.kind == "Slice":
-            return "space-to-depth" * _takes_quarters(graph, self._node)
+            return "space-to-depth" if _takes_quarters(graph, self._node) else ""
         for _ in range(_LONGEST_NORM):
             for name, parts in (norm_ending_in(graph, node) for node in layer if node.kind == "Div"):
                 if any(part.output == self._node.output for part in parts):
@@ -75,7 +75,8 @@ class Fusions:
         for node in queue:
             yield node
             if node.kind in _IN_ANY_LAYOUT or node.kind in past:
-                queue += (new := [each for each in dict.fromkeys(step(node)) if each not in seen])
+                new = [each for each in dict.fromkeys(step(node)) if each not in seen]
+                queue += new
                 seen.update(new)
 
 
@@ -84,7 +85,9 @@ def norm_ending_in(graph: Graph, div: Node) -> tuple[str, list[Node]]:
     x, divisor = div.inputs
     for ops in (("Expand", "Clip", "ReduceL2"), ("ReduceL2",)):
         if (path := _path(graph, divisor, ops)) and path[-1].input(0) == x:
-            return "l2-norm", [div, *path] * (len(parameters(graph, path[-1]).get("axes", ())) == 1)
+            if len(parameters(graph, path[-1]).get("axes", ())) != 1:
+                return "", []
+            return "l2-norm", [div, *path]
     for square in ("Pow", "Mul"):
         if (path := _path(graph, divisor, ("Sqrt", "Add", "ReduceMean", square))) and path[-1].input(0) == x:
             centring = graph.made_by(x, "Sub")
@@ -107,10 +110,9 @@ def _path(graph: Graph, name: str, ops: tuple[str, ...]) -> list[Node]:
 
 def _takes_quarters(graph: Graph, node: Node) -> bool:
     """With channels first, only if one Slice steps along both axes; with channels last, also if two do."""
-    readers = graph.consumers[node.output]
-    joins = [
-        each for reader in readers for each in (graph.consumers[reader.output] if reader.kind == "Slice" else [reader])
-    ]
+    joins: list[Node] = []
+    for reader in graph.consumers[node.output]:
+        joins += graph.consumers[reader.output] if reader.kind == "Slice" else [reader]
     if not joins or not all(each.kind == "Concat" and len(each.inputs) == 4 for each in joins):
         return False
     given, axis = parameters(graph, node), joins[0].attrs["axis"] % 4

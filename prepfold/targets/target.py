@@ -12,15 +12,7 @@ from prepfold.frozen import Frozen
 from prepfold.graph import Builder, Graph, Node
 from prepfold.results import Cost
 from prepfold.targets.condition import Condition, filled_in
-from prepfold.targets.cost import (
-    can_be_packed,
-    copy_cycles,
-    is_dense_conv,
-    node_cost,
-    node_cycles,
-    packed_conv_cost,
-    unpacking_cost,
-)
+from prepfold.targets.cost import can_be_packed, is_dense_conv, lengths, node_cost, node_cycles, unpacking_cost
 from prepfold.targets.files import ELEMENT_BYTES, Chip
 from prepfold.targets.int8 import Scheme
 from prepfold.targets.traits import Traits
@@ -153,15 +145,17 @@ class Target(Chip):
         costs = [("Conv", unpacking_cost(graph, name, self.lanes, size)) for name in self._copied(graph, nodes)]
         for node in nodes:
             reads_packed = self.cost.packed_input and is_dense_conv(node) and can_be_packed(graph, node.inputs[0])
-            costs.append((node.op, (packed_conv_cost if reads_packed else node_cost)(graph, node, self.lanes, size)))
+            costs.append((node.op, node_cost(graph, node, self.lanes, size, reads_packed)))
         return sum(self._score(op, cost) for op, cost in costs)
 
     def cycles(self, graph: Graph, nodes: Collection[Node]) -> float:
         """Of the layers with weights, as a compiler counts them; 0 if the target does not say how."""
         if not self.cost.conv_tile:
             return 0.0
-        copies = sum(copy_cycles(graph, name, self.cost.least_cycles) for name in self._copied(graph, nodes))
-        return copies + sum(node_cycles(graph, node, self.cost.conv_tile, self.cost.least_cycles) for node in nodes)
+        tile, least = self.cost.conv_tile, self.cost.least_cycles
+        copied = [lengths(graph, name) for name in self._copied(graph, nodes)]
+        pixels = sum(batch * height * width for batch, _, height, width in copied)
+        return pixels * least + sum(node_cycles(graph, node, tile, least) for node in nodes)
 
     def _copied(self, graph: Graph, nodes: Collection[Node]) -> set[str]:
         read = {name for node in nodes if not is_dense_conv(node) for name in node.inputs}

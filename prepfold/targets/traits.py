@@ -4,6 +4,7 @@ A trait that cannot be known raises a Refusal, which makes the rule's verdict `u
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -14,7 +15,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Graph, Node, Shape, is_static
 from prepfold.graph.ops import BLOCK_MOVES, RESHAPING, RESIZE_OPS
-from prepfold.graph.parameters import pad_amounts, parameters, window_pads
+from prepfold.graph.parameters import pad_amounts, parameters, slice_bounds, window_pads
 from prepfold.graph.patterns import own_normalization
 from prepfold.graph.shapes import unfused
 from prepfold.preprocess.record import Record
@@ -27,10 +28,23 @@ from prepfold.targets.surroundings import Surroundings
 _MOVERS = (*RESIZE_OPS, *RESHAPING, *BLOCK_MOVES, "Concat", "MaxPool", "Pad", "Slice", "Split", "Tile")
 
 
+def _lengths(axes: Callable[[Shape], Shape], of_output: bool = False) -> property:
+    """A trait for some lengths of a node's data. It leaves out dynamic ones, which have a rule of their own."""
+
+    def known(traits: "Traits") -> Array:
+        name = traits._node.output if of_output else traits._data
+        return np.array([dim for dim in axes(traits._shape(name)) if isinstance(dim, int)], int)
+
+    return property(known)
+
+
 class Traits(ResizeTraits, Surroundings, Fusions):
+    precision = ""
+    lanes = 1
+    """The elements in one block of the chip's memory."""
+
     def __init__(self, graph: Graph, node: Node, precision: str, lanes: int) -> None:
-        self._lanes = lanes
-        self._graph, self._node, self._precision = graph, unfused(node), precision
+        self._graph, self._node, self.precision, self.lanes = graph, unfused(node), precision, lanes
 
     # The model and its inputs
 
@@ -62,8 +76,11 @@ class Traits(ResizeTraits, Surroundings, Fusions):
     def image_size(self) -> Array:
         """Channels, height and width of an input with 1, 3 or 4 channels and a static size; otherwise zeros."""
         shape = self._graph.shape(self._data) or ()
-        layouts = [shape[1:], (*shape[3:], *shape[1:3])] if len(shape) == 4 and is_static(shape[1:]) else []
-        return np.array(next((each for each in layouts if each[0] in (1, 3, 4)), (0, 0, 0)))
+        if len(shape) == 4 and is_static(shape[1:]):
+            for size in (shape[1:], (shape[3], *shape[1:3])):
+                if size[0] in (1, 3, 4):
+                    return np.array(size)
+        return np.zeros(3, int)
 
     @property
     def normalized_in_graph(self) -> bool:
@@ -82,18 +99,17 @@ class Traits(ResizeTraits, Surroundings, Fusions):
 
     # Any node
 
-    @property
-    def precision(self) -> str:
-        return self._precision
+    batch = _lengths(lambda shape: shape[:1])
+    channels = _lengths(lambda shape: shape[1:2])
+    height = _lengths(lambda shape: shape[2:3])
+    width = _lengths(lambda shape: shape[2:][-1:])
+    out_channels = _lengths(lambda shape: shape[1:2], of_output=True)
+    out_height = _lengths(lambda shape: shape[2:3], of_output=True)
+    out_width = _lengths(lambda shape: shape[2:][-1:], of_output=True)
 
     @property
     def element_bytes(self) -> int:
-        return ELEMENT_BYTES[self._precision]
-
-    @property
-    def lanes(self) -> int:
-        """The elements in one block of the chip's memory."""
-        return self._lanes
+        return ELEMENT_BYTES[self.precision]
 
     @property
     def opset(self) -> int:
@@ -110,34 +126,6 @@ class Traits(ResizeTraits, Surroundings, Fusions):
     @property
     def rank(self) -> int:
         return len(self._shape(self._data))
-
-    @property
-    def batch(self) -> Array:
-        return self._known(self._shape(self._data)[:1])
-
-    @property
-    def channels(self) -> Array:
-        return self._known(self._shape(self._data)[1:2])
-
-    @property
-    def height(self) -> Array:
-        return self._known(self._shape(self._data)[2:3])
-
-    @property
-    def width(self) -> Array:
-        return self._known(self._shape(self._data)[2:][-1:])
-
-    @property
-    def out_channels(self) -> Array:
-        return self._known(self._shape(self._node.output)[1:2])
-
-    @property
-    def out_height(self) -> Array:
-        return self._known(self._shape(self._node.output)[2:3])
-
-    @property
-    def out_width(self) -> Array:
-        return self._known(self._shape(self._node.output)[2:][-1:])
 
     @property
     def is_output(self) -> bool:
@@ -157,7 +145,9 @@ class Traits(ResizeTraits, Surroundings, Fusions):
         small, large = sorted(([1] * (rank - len(each)) + each for each in operands), key=prod)
         if small == large:
             return "none"
-        return "scalar" if prod(small) == 1 else "channels" if prod(small[2:]) == 1 and rank > 1 else "other"
+        if prod(small) == 1:
+            return "scalar"
+        return "channels" if prod(small[2:]) == 1 and rank > 1 else "other"
 
     def feeds(self, *ops: str) -> bool:
         return any(node.kind in ops for node in self._graph.consumers[self._node.output])
@@ -260,7 +250,6 @@ class Traits(ResizeTraits, Surroundings, Fusions):
     @property
     def axes(self) -> Array:
         """The axes that are resized, padded, sliced, joined or reduced, counted from 0."""
-        given = parameters(self._graph, self._node) if self._node.op not in RESIZE_OPS else {}
         if self._node.op in RESIZE_OPS:
             found = list(self._resize.scales)
         elif self._node.op == "Pad":
@@ -268,8 +257,11 @@ class Traits(ResizeTraits, Surroundings, Fusions):
         elif self._node.op in ("Tile", "Expand"):
             after = self._shape(self._node.output)[-self.rank :]
             found = [i for i, dim in enumerate(self._shape(self._data)) if dim != after[i]]
+        elif self._node.op == "Slice":
+            found = [axis for axis, *_ in slice_bounds(self._graph, self._node)]
         else:
-            found = given.get("axes", range(len(given["starts"])) if "starts" in given else [given.get("axis", 0)])
+            given = parameters(self._graph, self._node)
+            found = given.get("axes", [given.get("axis", 0)])
         return np.array([axis % max(self.rank, 1) for axis in found], int)
 
     @property
@@ -292,11 +284,6 @@ class Traits(ResizeTraits, Surroundings, Fusions):
         if (shape := self._graph.shape(name)) is None:
             raise Refusal("its shape is unknown")
         return shape
-
-    @staticmethod
-    def _known(dims: Shape) -> Array:
-        """A limit holds for a dynamic length, which has a rule of its own."""
-        return np.array([dim for dim in dims if isinstance(dim, int)], int)
 
 
 def is_last(graph: Graph, node: Node) -> bool:

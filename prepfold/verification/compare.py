@@ -62,7 +62,9 @@ class _Comparison:
     def __init__(self, reference: Graph, candidate: Graph, inner: bool, approximate: bool = False) -> None:
         self.reference, self.candidate, self.inner, self.approximate = reference, candidate, inner, approximate
         self.points = compare_points(reference, candidate) if inner else []
-        self.graph, self.held = hold_decisions(reference, candidate) if inner and not approximate else (candidate, {})
+        self.graph, self.held = candidate, dict[str, tuple[str, str]]()
+        if inner and not approximate:
+            self.graph, self.held = hold_decisions(reference, candidate)
         reachable = _top_level(reference) & _top_level(candidate)
         shared = [name for name in self.points if name in reachable and candidate.dtype(name)]
         self.pairs = list(dict.fromkeys([*self.held.values(), *((n, n) for n in (*shared, *reference.outputs))]))
@@ -133,9 +135,8 @@ def _run(reference: Graph, comparisons: Sequence[_Comparison], probes: Probes) -
     pinned = comparisons[-1].candidate
     coverage = Coverage(reference, _is_dynamic(pinned))
     watched = [*(theirs for comparison in comparisons for theirs, _ in comparison.pairs), *coverage.watched]
-    watched += (
-        [*may_be_empty(reference), *(node.output for node in reflections(reference))] if _is_dynamic(pinned) else []
-    )
+    if _is_dynamic(pinned):
+        watched += [*may_be_empty(reference), *(node.output for node in reflections(reference))]
     versions = (
         (comparison.graph, [*(ours for _, ours in comparison.pairs), *comparison.coverage.watched])
         for comparison in comparisons

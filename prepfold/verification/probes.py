@@ -87,9 +87,11 @@ class Probes:
             axis for name in graph.inputs for axis, dim in enumerate(graph.shape(name) or ()) if isinstance(dim, str)
         }
         in_pairs = any(d.yuv for d in self.descriptions.values())
-        for seed, other in enumerate(_OTHER_SIZES if axes - {0} else (), 10):
-            other = Size(other.batch, *(side + side % 2 * in_pairs for side in (other.height, other.width)))
-            yield Probe(f"noise, {other.width}x{other.height}", _noise, other, seed, optional=True)
+        if axes - {0}:
+            for seed, other in enumerate(_OTHER_SIZES, 10):
+                if in_pairs:
+                    other = Size(other.batch, other.height + other.height % 2, other.width + other.width % 2)
+                yield Probe(f"noise, {other.width}x{other.height}", _noise, other, seed, optional=True)
         if 0 in axes:
             yield Probe("noise, a batch", _noise, Size(2, size.height, size.width), 7, optional=True)
         planes = {chroma_input(name) for name in self.descriptions}
@@ -103,10 +105,12 @@ class Probes:
     def typical(self, graph: Graph) -> list[list[dict[str, Array]]]:
         """A few pictures as the model's inputs: once for each range in which it may want them."""
         painters = [_photograph(read_picture(path)) for path in self.images[:_TYPICAL_PICTURES]] or [_scene]
-        is_described = all(name in self.descriptions or not image_layouts(graph.shape(name)) for name in graph.inputs)
+        spans = [(0.0, 1.0)]
+        if any(name not in self.descriptions and image_layouts(graph.shape(name)) for name in graph.inputs):
+            spans.append((0.0, 255.0))
         return [
             [self.feeds(self.frames(Probe("", paint, _TYPICAL_SIZE, 1, span=span), graph), graph) for paint in painters]
-            for span in [(0.0, 1.0), *[(0.0, 255.0)] * (not is_described)]
+            for span in spans
         ]
 
     def frames(self, probe: Probe, graph: Graph) -> dict[str, Array]:
@@ -122,7 +126,8 @@ class Probes:
             shape, layouts = _concrete(declared, probe.size, symbols), image_layouts(declared)
             if described := self.descriptions.get(name):
                 layout = described.source_layout if name in record.inputs else described.model_layout
-                layout = record.hardware[name].model_layout if name in record.hardware else layout
+                if name in record.hardware:
+                    layout = record.hardware[name].model_layout
                 frames[name] = frame_of(_pictures(probe, rng, shape, layout, described.frame_size), described)
             elif layouts and (dtype.kind == "f" or dtype.itemsize == 1):
                 own = "rgb" if shape[layouts[0].index("c")] == 3 else "gray"
@@ -134,8 +139,10 @@ class Probes:
                 frames[name] = _spread(rng.random(shape), span if span[0] else (0, 1), dtype)
             elif probe.span == SIGNED and dtype.kind in "iu":
                 frames[name] = np.asarray(rng.integers(2, 8, shape), dtype)
-            else:  # Indices, sizes and flags: 0 and 1 are the values most likely to be valid.
-                frames[name] = np.asarray(rng.integers(0, 2, shape) if probe.seed % 2 else np.ones(shape), dtype)
+            elif probe.seed % 2:  # Indices, sizes and flags: 0 and 1 are the values most likely to be valid.
+                frames[name] = np.asarray(rng.integers(0, 2, shape), dtype)
+            else:
+                frames[name] = np.ones(shape, dtype)
         return frames
 
     def feeds(self, frames: Mapping[str, Array], graph: Graph) -> dict[str, Array]:
@@ -150,12 +157,10 @@ class Probes:
                 feeds[name] = model_input(frames[name], d)
             else:
                 feeds |= as_graph_inputs(name, frames[name], d)
-        return {
-            name: each.astype(graph.dtype(name), copy=False)
-            if each.dtype.kind == "f" and graph.is_float(name)
-            else each
-            for name, each in feeds.items()
-        }
+        for name, each in feeds.items():
+            if each.dtype.kind == "f" and graph.is_float(name):
+                feeds[name] = each.astype(graph.dtype(name), copy=False)
+        return feeds
 
 
 def synthetic_picture() -> Picture:

@@ -1,11 +1,9 @@
 """Others' rewrites keep a tensor's name when they change its value, as in scaling one layer up and the next down."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from prepfold.graph import Builder, Graph
-from prepfold.graph.build import renamed
+from prepfold.graph.build import with_names
 from prepfold.graph.ops import SHAPE_QUERIES
 from prepfold.graph.runtime import RunError, Session
 from prepfold.verification.compare_points import compare_points
@@ -27,9 +25,7 @@ def with_honest_names(reference: Graph, candidate: Graph, probes: Probes) -> Gra
     )
     if not changed or changed & candidate.results or any(faded):
         return None
-    names = {name: Builder(candidate, name).fresh("changed") for name in changed}
-    body = candidate.body.substituted(lambda node: [renamed(node, names, outputs=True)])
-    return replace(candidate, body=body, types={names.get(k, k): known for k, known in candidate.types.items()})
+    return with_names(candidate, {name: Builder(candidate, name).fresh("changed") for name in changed})
 
 
 def _changed(reference: Graph, candidate: Graph, probes: Probes) -> set[str]:

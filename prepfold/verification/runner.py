@@ -50,6 +50,9 @@ def runners(versions: Sequence[tuple[Graph, Iterable[str]]]) -> list[Runner]:
     """One for each graph, which gives at least the tensors named with it."""
     found: list[Runner] = []
     for graph, watched in versions:
-        found.append(found[-1] if found and computes_alike(found[-1].graph, graph) else Runner(graph))
+        if found and computes_alike(found[-1].graph, graph):
+            found.append(found[-1])
+        else:
+            found.append(Runner(graph))
         found[-1].watched.update(dict.fromkeys(watched))
     return found

@@ -95,9 +95,10 @@ class ErrorStatistics:
     def _errors(self, name: str) -> Iterator[_Error]:
         for probe, found in self.differences[name].items():
             peak = self._peak(name, probe)
-            whole = _Error(found.largest / peak if peak else found.largest and max(found.largest, 1.0), probe)
-            is_fine = self.tolerance and found.largests and 0 < whole.size <= self.tolerance
-            yield max([whole, *self._channel_errors(name, probe, peak)], key=_size) if is_fine else whole
+            errors = [_Error(found.largest / peak if peak else found.largest and max(found.largest, 1.0), probe)]
+            if self.tolerance and found.largests and 0 < errors[0].size <= self.tolerance:
+                errors += self._channel_errors(name, probe, peak)
+            yield max(errors, key=_size)
 
     def _channel_errors(self, name: str, probe: Probe, peak: float) -> Iterator[_Error]:
         """Scores beside pixel coordinates have a scale of their own, unless that is no more than their noise."""
@@ -121,11 +122,11 @@ class ErrorStatistics:
         problem, culprit = self.problem, self.culprit
         if blamed and (not problem or (culprit in off and culprit != blamed)):
             size, probe, channel = errors[blamed]
-            problem, culprit = (
-                f"{blamed!r} is off by {size:.1e} of its largest value{channel} on the {probe.name} probe",
-                blamed,
-            )
-        silent = has_inputs and not any(map(_responds, self.differences.values()))
+            problem = f"{blamed!r} is off by {size:.1e} of its largest value{channel} on the {probe.name} probe"
+            culprit = blamed
+        unverified = list(dict.fromkeys(self.unverified))
+        if has_inputs and not any(map(_responds, self.differences.values())):
+            unverified.append(NO_RESPONSE)
         return Check(
             passed=problem is None,
             max_error=errors[worst].size if worst else 0.0,
@@ -136,7 +137,7 @@ class ErrorStatistics:
             tensors=len(errors),
             probes=tuple({probe.name: None for found in self.differences.values() for probe in found}),
             problem=problem,
-            unverified=(*dict.fromkeys(self.unverified), *[NO_RESPONSE] * silent),
+            unverified=tuple(unverified),
             sensitive=tuple(self.sensitive.values()),
         )
 

@@ -20,8 +20,10 @@ _PER_NODE, _PER_OUTPUT = 2_000, 20_000
 _PER_CROSSING_VALUE = 2
 """The runtime dequantizes and reorders each one."""
 _MULTIPLY_ADDS_PER_NANOSECOND = 4
-_SLOW_ON_THE_HOST = ("Exp", "Log", "Pow", "Sigmoid", "Softmax", "Tanh", "Erf", *RESIZE_OPS)
-_FREE_ON_THE_HOST = (*VIEWS, "Identity", "Shape")
+_HOST_FACTORS = {
+    **dict.fromkeys((*VIEWS, "Identity", "Shape"), 0),
+    **dict.fromkeys(("Exp", "Log", "Pow", "Sigmoid", "Softmax", "Tanh", "Erf", *RESIZE_OPS), 4),
+}
 _FALLBACK = 20_000_000
 """For a layer on the CPU inside the vendor's runtime, which some chips refuse: more than any usual decoding takes."""
 _STAYING = {Gravity.LOSSY: _FALLBACK // 2, Gravity.SLOW: _FALLBACK, Gravity.FATAL: 1000 * _FALLBACK}
@@ -73,28 +75,29 @@ def _host_side(end: End, objections: Mapping[Node, Objection], target: Target) -
                 network.add_edge(node, maker(name))
     network.add_edges_from((name, tail) for name in graph.outputs)
     for name in [each for each in network if isinstance(each, str)]:
-        price = _crossing(end, name, target)
-        network.add_edge(maker(name), name, **({} if price is None else {"capacity": price}))
+        network.add_edge(maker(name), name, capacity=_crossing(end, name, target))
     host = nx.minimum_cut(network, body, tail)[1][1]
     return [node for node in end.nodes if node in host]
 
 
 def _on_the_host(graph: Graph, node: Node) -> int:
     cost = node_cost(graph, node, lanes=1, element_bytes=1)
-    factor = 0 if node.kind in _FREE_ON_THE_HOST else 4 if node.kind in _SLOW_ON_THE_HOST else 1
+    factor = _HOST_FACTORS.get(node.kind, 1)
     return _PER_NODE + factor * cost.traffic_bytes // 2 + cost.multiply_adds // _MULTIPLY_ADDS_PER_NANOSECOND
 
 
-def _crossing(end: End, name: str, target: Target) -> int | None:
-    """None for a tensor that cannot cross."""
+def _crossing(end: End, name: str, target: Target) -> float:
+    """Infinite for a tensor that cannot cross."""
     graph = end.graph
     if is_side_input(graph, name):
         return 0
     is_plain = name in graph.producers and graph.is_float(name) and graph.shape(name) is not None
     if not is_plain and name not in graph.outputs:
-        return None
-    is_handed_over = end.is_native(name) and is_plain and not _is_illegal_as_last(graph, name, target)
-    return _PER_OUTPUT + _PER_CROSSING_VALUE * elements(graph, name) + _FALLBACK * (not is_handed_over)
+        return float("inf")
+    price = _PER_OUTPUT + _PER_CROSSING_VALUE * elements(graph, name)
+    if end.is_native(name) and is_plain and not _is_illegal_as_last(graph, name, target):
+        return price
+    return price + _FALLBACK
 
 
 def _is_illegal_as_last(graph: Graph, name: str, target: Target) -> bool:
@@ -114,8 +117,9 @@ def _reason(end: End, name: str, tail: Collection[Node], objections: Mapping[Nod
         if not reached.isdisjoint(node.reads):
             reached.update(node.outputs)
             behind.append(node)
-    what = "A feature map, which the runtime hands over as it is." if end.is_native(name) else ""
-    what = what or "The cheapest place behind the last layer."
+    what = "The cheapest place behind the last layer."
+    if end.is_native(name):
+        what = "A feature map, which the runtime hands over as it is."
     if found := [objections[node] for node in behind if node in objections]:
         return f"{what} Without the cut: {_listed(found)}."
     return f"{what} Behind it are only {', '.join(dict.fromkeys(node.op for node in behind))}."
@@ -123,5 +127,6 @@ def _reason(end: End, name: str, tail: Collection[Node], objections: Mapping[Nod
 
 def _listed(objections: Collection[Objection]) -> str:
     texts = list(dict.fromkeys(each.text for each in sorted(objections, key=lambda each: -each.gravity)))
-    hidden = len(texts) - _OBJECTIONS_NAMED
-    return "; ".join(texts[:_OBJECTIONS_NAMED]) + f"; and {hidden} more" * (hidden > 0)
+    if len(texts) > _OBJECTIONS_NAMED:
+        texts[_OBJECTIONS_NAMED:] = [f"and {len(texts) - _OBJECTIONS_NAMED} more"]
+    return "; ".join(texts)

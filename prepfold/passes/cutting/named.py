@@ -12,7 +12,9 @@ from prepfold.passes.cutting.end import End, is_side_input
 def named_cut(graph: Graph, asked: Sequence[str]) -> CutPlan:
     made = {name: None for node in graph.body.nodes for name in node.outputs if name}
     # A tensor's own name may hold commas.
-    words = (word for each in asked for word in ([each] if each in made else map(str.strip, each.split(","))))
+    words: list[str] = []
+    for each in asked:
+        words += [each] if each in made else map(str.strip, each.split(","))
     names = list(dict.fromkeys(filter(None, words)))
     for name in names:
         if name not in made or graph.is_constant(name):
@@ -25,7 +27,8 @@ def named_cut(graph: Graph, asked: Sequence[str]) -> CutPlan:
     for node in graph.body.nodes:
         sources = end.sources(node)
         if node not in before and sources and (aside.issuperset(sources) or not reached.isdisjoint(sources)):
-            (aside if aside.issuperset(sources) else reached).update(node.outputs)
+            side = aside if aside.issuperset(sources) else reached
+            side.update(node.outputs)
             tail.append(node)
     # What a side input feeds belongs to the body, if that reads it.
     kept = _upstream(graph, [name for name in graph.outputs if name not in reached])
@@ -50,9 +53,10 @@ def _why_not(graph: Graph, name: str, known: Sequence[str]) -> str:
         return f"It is {'an input' if name in graph.inputs else 'a constant'}. Name what a layer gives, or use auto."
     if node := next((node for node in graph.body.nodes if node.name == name), None):
         return f"That is a node. Name its output, {node.output!r}."
-    close = " or ".join(map(repr, get_close_matches(name, [*known, "auto", "none"], cutoff=0.5)))
+    if close := get_close_matches(name, [*known, "auto", "none"], cutoff=0.5):
+        return f"It has no such tensor. Did you mean {' or '.join(map(repr, close))}?"
     last = ", ".join(repr(node.output) for node in graph.body.nodes[-3:])
-    return "It has no such tensor. " + (f"Did you mean {close}?" if close else f"Its last are {last}; or use auto.")
+    return f"It has no such tensor. Its last are {last}; or use auto."
 
 
 def _not_separated(graph: Graph, names: Sequence[str], missing: Sequence[str]) -> str:

@@ -14,16 +14,16 @@ from prepfold.vendors.registry import vendor_of
 
 
 def move_preprocessing(graph: Graph, job: Job) -> Outcome:
-    outcomes = []
+    outcomes: list[Outcome] = []
     for name in graph.inputs:
         if description := job.record.inputs.get(name):
-            outcomes += [Outcome(graph, placements=_left_to_application(name, description))]
-            outcomes += [_left_to_hardware(graph, name, job)]
+            outcomes.append(_left_to_others(graph, name, description, job))
             outcomes.append(rebuild_stem(graph, name, job.in_graph[name], job))
+            graph = outcomes[-1].graph
         elif _only_tidies(graph, name, job):
             as_it_is = describe({}, name, graph.shape(name), str(graph.dtype(name)))
             outcomes.append(rebuild_stem(graph, name, as_it_is, job))
-        graph = outcomes[-1].graph if outcomes else graph
+            graph = outcomes[-1].graph
     if job.record.inputs or (job.record.target and vendor_of(job.target).calibration(job.target).raw):
         # `pack` must know the target, whose tool would misread the usual .npy files.
         earlier, new = Record.of(graph.metadata), job.record
@@ -37,24 +37,18 @@ def move_preprocessing(graph: Graph, job: Job) -> Outcome:
     )
 
 
-def _left_to_application(name: str, d: Description) -> tuple[Placement, ...]:
-    if not (d.is_fitted_by_application and d.model_size):
-        return ()
-    what = "{} to {}x{}".format(d.fitting, *d.model_size)
-    detail = f"{d.filtering}; with --source-size the model would do it"
-    return (Placement(input=name, step="geometry", what=what, where="application", detail=detail),)
-
-
-def _left_to_hardware(graph: Graph, name: str, job: Job) -> Outcome:
-    steps = job.record.hardware[name].steps() if name in job.record.hardware else {}
-    detail = f"by {job.target.name}'s input stage, as its settings say"
-    return Outcome(
-        graph,
-        changes=(Change(node=name, summary=f"left {', '.join(steps)} to the vendor's settings"),) if steps else (),
-        placements=tuple(
-            Placement(input=name, step=k, what=v, where="vendor", detail=detail) for k, v in steps.items()
-        ),
-    )
+def _left_to_others(graph: Graph, name: str, d: Description, job: Job) -> Outcome:
+    """What the application and the vendor's input stage do."""
+    changes, placements = [], []
+    if d.is_fitted_by_application and d.model_size:
+        what = "{} to {}x{}".format(d.fitting, *d.model_size)
+        detail = f"{d.filtering}; with --source-size the model would do it"
+        placements.append(Placement(input=name, step="geometry", what=what, where="application", detail=detail))
+    if name in job.record.hardware and (steps := job.record.hardware[name].steps()):
+        detail = f"by {job.target.name}'s input stage, as its settings say"
+        changes.append(Change(node=name, summary=f"left {', '.join(steps)} to the vendor's settings"))
+        placements += [Placement(input=name, step=k, what=v, where="vendor", detail=detail) for k, v in steps.items()]
+    return Outcome(graph, tuple(changes), placements=tuple(placements))
 
 
 def _only_tidies(graph: Graph, name: str, job: Job) -> bool:

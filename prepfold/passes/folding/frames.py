@@ -16,9 +16,8 @@ from prepfold.passes.folding.strided import StridedReader, planes
 from prepfold.preprocess.affine import Affine, Floats, normalization, source_map
 from prepfold.preprocess.description import Description, Geometry, chroma_input
 from prepfold.preprocess.filters import taps
-from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.lowerings.rename import REPEAT, resize
-from prepfold.resize.planner import Planner
+from prepfold.resize.planner import resampled
 from prepfold.sampling.matrices import Axis, Sampling
 from prepfold.sampling.method import Method
 from prepfold.targets.target import Target
@@ -44,7 +43,10 @@ def pending_input(b: StemBuilder, name: str, d: Description, target: Target, cli
     clips = clips and bool(d.yuv)
     forms: list[_Form] = [partial(_whole_frame, name=name, d=d, target=target, clips=clips)]
     forms += [partial(_by_cells, name=name, reader=each, target=target, clips=clips) for each in _readers(d, target)]
-    p = (min(forms, key=partial(_rank, b, target)) if forms[1:] else forms[0])(b)
+    form = forms[0]
+    if len(forms) > 1:
+        form = min(forms, key=partial(_rank, b, target))
+    p = form(b)
     order = tuple(p.order["nchw".index(axis)] for axis in d.model_layout)
     return replace(p, order=order, affine=p.affine.then(normalization(d)), dtype=np.dtype(d.model_dtype))
 
@@ -57,8 +59,9 @@ def _readers(d: Description, target: Target) -> Iterator[StridedReader]:
     for columns, rows in product(cells_along(d, geometry, 0), cells_along(d, geometry, 1)):
         resizes = (columns.fits or rows.fits) and geometry.scaled != geometry.source
         if resizes or d.yuv:
-            skips = columns.reads[0] or rows.reads[0]
-            yield from (StridedReader(d, columns, rows, pads) for pads in ((False, True) if skips else (False,)))
+            yield StridedReader(d, columns, rows, pads=False)
+            if columns.reads[0] or rows.reads[0]:
+                yield StridedReader(d, columns, rows, pads=True)
 
 
 def _rank(b: StemBuilder, target: Target, form: _Form) -> tuple[bool, float]:
@@ -77,7 +80,9 @@ def _whole_frame(b: StemBuilder, name: str, d: Description, target: Target, clip
     p = Pending(raw, layout.index("c"), tuple(layout.index(axis) for axis in "nchw"), affine, np.dtype("float32"))
     if clips:
         p = replace(p, raw=b.op("Clip", b.explicit(p), min=0.0, max=255.0), affine=Affine.scaling(affine.outputs))
-    return _fitted(b, b.laid_out(p), d.geometry, np.array(d.pad_value), target) if d.geometry else p
+    if d.geometry:
+        p = _fitted(b, b.laid_out(p), d.geometry, np.array(d.pad_value), target)
+    return p
 
 
 def _by_cells(b: StemBuilder, name: str, reader: StridedReader, target: Target, clips: bool) -> Pending:
@@ -107,9 +112,12 @@ def _full_size_yuv(b: StemBuilder, name: str, d: Description) -> str:
     small = height if d.source_format == "yuyv" else height // 2, width // 2
     if d.source_format == "i420":
         chroma = b.reshape(chroma, [0, 2, *small])
+    elif d.source_planes == 2:
+        chroma = b.transpose(chroma, (0, 3, 1, 2))
     else:
-        chroma = b.transpose(chroma if d.source_planes == 2 else b.reshape(chroma, [0, *small, 2]), (0, 3, 1, 2))
-    luma = luma if b.shape(luma)[1:] == (1, height, width) else b.reshape(luma, [0, 1, height, width])
+        chroma = b.transpose(b.reshape(chroma, [0, *small, 2]), (0, 3, 1, 2))
+    if b.shape(luma)[1:] != (1, height, width):
+        luma = b.reshape(luma, [0, 1, height, width])
     return b.concat([luma, _resized(b, chroma, REPEAT, (width, height))], 1)
 
 
@@ -120,7 +128,7 @@ def _resized(b: StemBuilder, x: str, method: Method, size: tuple[int, int]) -> s
         return resize(b, x, method, Sampling(*axes.values()), by_sizes=b.graph.opset >= 11 and b.shape(x)[0] == 1)
     except Refusal:
         changed: dict[int, Axis] = {position: axis for position, axis in axes.items() if not axis.is_identity}
-        return Planner(b.base, LOWERINGS, Target().price).resample(b, x, changed)[0]
+        return resampled(b, x, changed, Target())
 
 
 def _sliver(b: StemBuilder, x: str, geometry: Geometry, target: Target) -> str:
@@ -132,7 +140,7 @@ def _sliver(b: StemBuilder, x: str, geometry: Geometry, target: Target) -> str:
         index, weights = (low - window.start)[:, None] + np.arange(2), np.stack([1 + low - at, at - low], axis=1)
         windows[position], axes[position] = window, Axis.from_taps(len(window), index, weights, length / size)
     changed = {position: axis for position, axis in axes.items() if not axis.is_identity}
-    return Planner(b.base, LOWERINGS, target.price).resample(b, b.slice(x, windows), changed)[0]
+    return resampled(b, b.slice(x, windows), changed, target)
 
 
 def _filtered(b: StemBuilder, p: Pending, geometry: Geometry, target: Target) -> Pending:
@@ -144,20 +152,23 @@ def _filtered(b: StemBuilder, p: Pending, geometry: Geometry, target: Target) ->
     for side, position in enumerate((3, 2)):
         index, weights = taps(geometry, side)
         window = range(index.min(), index.max() + 1)
-        x = b.slice(x, {position: window}) if len(window) < geometry.source[side] else x
+        if len(window) < geometry.source[side]:
+            x = b.slice(x, {position: window})
         axis = Axis.from_taps(len(window), index - window.start, weights, geometry.source[side] / geometry.scaled[side])
-        x = x if axis.is_identity else Planner(b.base, LOWERINGS, target.price).resample(b, x, {position: axis})[0]
-        x = b.op("Clip", x, min=0.0, max=255.0) if geometry.clips and (geometry.antialias or side) else x
+        if not axis.is_identity:
+            x = resampled(b, x, {position: axis}, target)
+        if geometry.clips and (geometry.antialias or side):
+            x = b.op("Clip", x, min=0.0, max=255.0)
     return replace(p, raw=x, order=IN_ORDER)
 
 
 def _kept_part(b: StemBuilder, x: str, geometry: Geometry, target: Target) -> str:
     if geometry.is_sliver:
         return _sliver(b, x, geometry, target)
-    x = x if geometry.scaled == geometry.source else _resized(b, x, _BILINEAR, geometry.scaled)
+    if geometry.scaled != geometry.source:
+        x = _resized(b, x, _BILINEAR, geometry.scaled)
     sides = zip((2, 3), geometry.kept[::-1], geometry.scaled[::-1], strict=True)
-    cuts = {position: kept for position, kept, length in sides if len(kept) < length}
-    return b.slice(x, cuts) if cuts else x
+    return b.slice(x, {position: kept for position, kept, length in sides if len(kept) < length})
 
 
 def _fitted(b: StemBuilder, p: Pending, geometry: Geometry, pad_pixel: Floats, target: Target) -> Pending:

@@ -93,9 +93,13 @@ def _conv(b: StemBuilder, conv: Node, p: Pending, border: str, job: Job) -> Fold
         p, attrs = b.padded(p, [0, 0, top, left, 0, 0, bottom, right], 0.0), {"pads": [0] * 4, "auto_pad": None}
     groups = conv.attrs.get("group", 1)
     weights, new_groups, shift = folded_weights(old, groups, p.affine)
-    bias = shift.sum(axis=(1, 2)) + (b.constant(conv.inputs[2]) if conv.input(2) else 0)
+    bias = shift.sum(axis=(1, 2))
+    if conv.input(2):
+        bias = bias + b.constant(conv.inputs[2])
     warnings = check_precision(conv, p, ungrouped(old, groups), ungrouped(weights, new_groups), bias, job.target)
-    operands = [b.like(p.raw, each) for each in ((weights, bias) if conv.input(2) or bias.any() else (weights,))]
+    operands = [b.like(p.raw, weights)]
+    if conv.input(2) or bias.any():
+        operands.append(b.like(p.raw, bias))
     y = b.copy(conv, p.raw, *operands, group=new_groups, **attrs)
     if border == "map":
         y = b.op("Add", y, b.like(y, _border_map(b, conv, shift)))
@@ -133,7 +137,9 @@ def fold_into_gemm(b: StemBuilder, node: Node, job: Job) -> Folded:
     rows = (old if node.attrs.get("transB") else old.T) * np.float64(node.attrs.get("alpha", 1.0))
     channels_first = np.moveaxis(rows.reshape(-1, *map(int, dims)), p.axis, 1)
     weights, _, shift = folded_weights(channels_first, 1, p.affine)
-    bias = shift.sum(axis=(1, 2)) + node.attrs.get("beta", 1.0) * (b.constant(node.inputs[2]) if node.input(2) else 0)
+    bias = shift.sum(axis=(1, 2))
+    if node.input(2):
+        bias = bias + node.attrs.get("beta", 1.0) * b.constant(node.inputs[2])
     warnings = check_precision(node, p, channels_first, weights, bias, job.target)
     in_raw_order = np.moveaxis(weights, 1, p.axis).transpose(np.argsort(p.order)).reshape(len(rows), -1)
     flat = b.op("Flatten", b.typed(p, p.dtype).raw, axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph
+from prepfold.graph.parameters import required_value
 from prepfold.preprocess.affine import Affine
 
 IN_ORDER = (0, 1, 2, 3)
@@ -53,8 +54,7 @@ class StemBuilder(Builder):
         return self.pending[name]
 
     def constant(self, name: str) -> Array:
-        if (value := self.graph.value(name)) is None:
-            raise Refusal(f"its input {name!r} is not a constant")
+        value = required_value(self.graph, name, f"its input {name!r} is not a constant")
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise Refusal(f"its input {name!r} is not finite")
         return value
@@ -69,7 +69,8 @@ class StemBuilder(Builder):
     def laid_out(self, p: Pending) -> Pending:
         """With the type and layout done, so that only the affine map is left."""
         stays_integer = p.dtype == self.dtype(p.raw) and not p.affine.offset.any()
-        return self.ordered(self.typed(p, p.dtype if p.dtype.kind == "f" or stays_integer else np.dtype("float32")))
+        dtype = p.dtype if p.dtype.kind == "f" or stays_integer else np.dtype("float32")
+        return self.ordered(self.typed(p, dtype))
 
     def per_channel(self, p: Pending, values: Array) -> Array:
         """A constant that broadcasts along the channels of `p.raw`."""
@@ -123,10 +124,15 @@ class StemBuilder(Builder):
             y = self.transpose(y, np.argsort(last).tolist())
         else:
             y = self.gathered(p).raw
-            y = self.op("Mul", y, self.per_channel(p, matrix.sum(axis=1))) if scales else y
-        return self.op("Add", y, self.per_channel(p, offset)) if offset.any() else y
+            if scales:
+                y = self.op("Mul", y, self.per_channel(p, matrix.sum(axis=1)))
+        if offset.any():
+            y = self.op("Add", y, self.per_channel(p, offset))
+        return y
 
 
 def uniform(values: Array | None) -> float | None:
     """The one value that all channels share, if they do."""
-    return float(values[0]) if values is not None and np.allclose(values, values[0], rtol=1e-9, atol=0) else None
+    if values is None or not np.allclose(values, values[0], rtol=1e-9, atol=0):
+        return None
+    return float(values[0])

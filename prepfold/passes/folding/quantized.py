@@ -59,7 +59,9 @@ def rounds_at_ties(b: StemBuilder, p: Pending, quantizer: Node) -> bool:
 
 def _scale_and_zero(b: StemBuilder, names: tuple[str, ...], dtype: np.dtype[Any]) -> tuple[Array, Array]:
     scale = b.constant(names[0])
-    return scale, b.constant(names[1]) if names[1:] and names[1] else np.zeros(scale.shape, dtype)
+    if len(names) > 1 and names[1]:
+        return scale, b.constant(names[1])
+    return scale, np.zeros(scale.shape, dtype)
 
 
 def _merge(b: StemBuilder, codes: str, reading: tuple[str, ...], job: Job) -> Merged:
@@ -87,7 +89,10 @@ def _merge(b: StemBuilder, codes: str, reading: tuple[str, ...], job: Job) -> Me
     # The pixels themselves become the codes, around the zero point that is closest to the mean.
     levels, mean = _levels(b, p), np.linalg.lstsq(p.affine.matrix, -p.affine.offset, rcond=None)[0]
     zero = int(np.rint(mean[np.abs(p.affine.matrix).any(axis=0)].mean()).clip(levels[0], levels[-1]))
-    pixels = b.ordered(p) if b.dtype(p.raw).itemsize == 1 else _quantized(b, p, 1.0, np.array(0, np.uint8))
+    if b.dtype(p.raw).itemsize == 1:
+        pixels = b.ordered(p)
+    else:
+        pixels = _quantized(b, p, 1.0, np.array(0, np.uint8))
     return Merged(pixels.mapped(Affine.scaling(p.affine.inputs, 1, zero).then(p.affine)), 1.0, zero, exact=False)
 
 
@@ -131,8 +136,9 @@ def fold_into_qlinear_conv(b: StemBuilder, conv: Node, job: Job) -> Folded:
     new, groups, shift = _refolded(old, conv.attrs.get("group", 1), merged)
     operands: list[str | Array] = [*merged.operands(b), new.codes, new.scale, new.zero, *conv.inputs[6:8]]
     if not merged.exact:
-        bias = b.constant(conv.inputs[8]) * b.constant(conv.inputs[1]) * old.scale if conv.input(8) else 0
-        operands.append(_bias_codes(bias + shift, merged.scale * new.scale))
+        if conv.input(8):
+            shift = shift + b.constant(conv.inputs[8]) * b.constant(conv.inputs[1]) * old.scale
+        operands.append(_bias_codes(shift, merged.scale * new.scale))
     return Folded(b.copy(conv, *operands, group=groups), merged.codes.affine, exact=merged.exact)
 
 
@@ -145,14 +151,15 @@ def fold_into_qdq_conv(b: StemBuilder, conv: Node, job: Job) -> Folded:
     def dequantize(each: Quantized) -> str:
         return b.op("DequantizeLinear", each.codes, each.scale, each.zero, axis=0 if each.scale.size > 1 else None)
 
-    operands = [
-        b.once((dequantizer, "merged"), lambda: b.op("DequantizeLinear", *merged.operands(b))),
-        dequantize(new),
-    ]
+    image = b.once((dequantizer, "merged"), lambda: b.op("DequantizeLinear", *merged.operands(b)))
+    operands = [image, dequantize(new)]
     if not merged.exact:
-        bias = b.graph.value(conv.input(2)) if conv.input(2) else np.zeros(1)
+        if (bias := b.graph.value(conv.input(2))) is not None:
+            shift = shift + bias
+        elif conv.input(2):
+            shift = shift + _dequantized(b, conv.inputs[2]).values()
         scale = (merged.scale * new.scale).astype(new.scale.dtype)
-        codes = _bias_codes((_dequantized(b, conv.inputs[2]).values() if bias is None else bias) + shift, scale)
+        codes = _bias_codes(shift, scale)
         operands.append(dequantize(Quantized(codes, scale, np.zeros(scale.shape, np.int32))))
     return Folded(b.copy(conv, *operands, group=groups), merged.codes.affine, exact=merged.exact)
 
@@ -169,10 +176,8 @@ def _dequantized(b: StemBuilder, name: str) -> Quantized:
     if quantizer is None:
         return Quantized(b.constant(node.inputs[0]), scale, zero)
     # Quantization-aware training exports float weights behind a pair of nodes.
-    floats, (own_scale, own_zero) = (
-        b.constant(quantizer.inputs[0]),
-        _scale_and_zero(b, quantizer.inputs[1:], dtype),
-    )
+    floats = b.constant(quantizer.inputs[0])
+    own_scale, own_zero = _scale_and_zero(b, quantizer.inputs[1:], dtype)
     shape = (-1,) + (1,) * (floats.ndim - 1)
     codes = np.rint(floats / own_scale.reshape(shape)) + own_zero.reshape(shape)
     return Quantized(codes.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype), scale, zero)

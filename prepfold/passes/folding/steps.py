@@ -9,7 +9,7 @@ from onnx import TensorProto
 from prepfold.errors import Refusal
 from prepfold.graph import Node, is_static
 from prepfold.graph.ops import ARITHMETIC
-from prepfold.graph.parameters import pad_amounts, parameters
+from prepfold.graph.parameters import pad_amounts, parameters, slice_bounds
 from prepfold.passes.folding.pending import IN_ORDER, Pending, StemBuilder
 from prepfold.preprocess.affine import Affine
 
@@ -43,10 +43,10 @@ def _arithmetic(b: StemBuilder, node: Node) -> list[Pending]:
     if p.dtype.kind != "f" or (node.op == "Div" and not (image_first and constant.all())):
         raise Refusal("it is not linear")
     values = constant.ravel()
-    if node.op == "Sub":
-        return [p.mapped(p.affine.scaled(1, -values) if image_first else p.affine.scaled(-1, values))]
-    if node.op == "Add":
-        return [p.mapped(p.affine.scaled(1, values))]
+    if node.op == "Sub" and not image_first:
+        return [p.mapped(p.affine.scaled(-1, values))]
+    if node.op in ("Add", "Sub"):
+        return [p.mapped(p.affine.scaled(1, values if node.op == "Add" else -values))]
     return [p.mapped(p.affine.scaled(values if node.op == "Mul" else 1 / values))]
 
 
@@ -88,10 +88,8 @@ def _unsqueeze(b: StemBuilder, node: Node) -> list[Pending]:
 
 
 def _slice(b: StemBuilder, node: Node) -> list[Pending]:
-    p, given = b.need(node.inputs[0]), parameters(b.graph, node)
-    count = len(given["starts"])
-    bounds = zip(given["starts"], given["ends"], given.get("steps", [1] * count), strict=True)
-    ranges = {axis % 4: range(*each) for axis, each in zip(given.get("axes", range(count)), bounds, strict=True)}
+    p = b.need(node.inputs[0])
+    ranges = {axis % 4: range(*bounds) for axis, *bounds in slice_bounds(b.graph, node)}
     if (kept := ranges.pop(p.axis, None)) is not None:
         p = _channels(p, range(p.affine.outputs)[kept.start : kept.stop : kept.step])
     if ranges:

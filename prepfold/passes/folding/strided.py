@@ -100,7 +100,7 @@ class StridedReader:
         if len(parts) == 1:
             return self._strided(b, frame, distinct, matrix, affine.offset)
         x = b.concat([self._strided(b, frame, part, np.eye(len(part)), np.zeros(1)) for part in parts.values()], 1)
-        return _conv(b, x, matrix[..., None, None], affine.offset)
+        return _biased_conv(b, x, matrix[..., None, None], affine.offset)
 
     def _strided(self, b: StemBuilder, frame: list[str], part: list[_Sample], matrix: Floats, bias: Floats) -> str:
         """One Conv over the whole plane, and then a Slice: cutting the frame first would copy all of it."""
@@ -113,10 +113,9 @@ class StridedReader:
         kernel = np.zeros((len(matrix), int(b.shape(x)[1]), *(places.max(axis=0) + 1)))
         kernel[:, [sample.channel for sample in part], places[:, 0], places[:, 1]] = matrix
         attrs = {"strides": list(strides), "pads": [*pads.tolist(), 0, 0]}
-        y = b.once((x, kernel.shape, kernel.tobytes(), repr(attrs)), lambda: _conv(b, x, kernel, bias, **attrs))
+        y = b.once((x, kernel.shape, kernel.tobytes(), repr(attrs)), lambda: _biased_conv(b, x, kernel, bias, **attrs))
         spans = zip((2, 3), first.tolist(), (self.rows.count, self.columns.count), strict=True)
-        cuts = {axis: range(start, start + count) for axis, start, count in spans if count != b.shape(y)[axis]}
-        return b.slice(y, cuts) if cuts else y
+        return b.slice(y, {axis: range(at, at + count) for axis, at, count in spans if count != b.shape(y)[axis]})
 
     def _spread(self, b: StemBuilder, x: str, matrix: Floats) -> str:
         """Weigh each cell's channels, and lay its outputs side by side."""
@@ -124,9 +123,14 @@ class StridedReader:
         if phases != [1, 1]:
             kernel = matrix.reshape(*phases, -1, matrix.shape[1]).transpose(3, 2, 0, 1)
             return conv(b, x, b.like(x, kernel), "ConvTranspose", strides=phases)
-        return x if np.array_equal(matrix, np.eye(len(matrix))) else conv(b, x, b.like(x, matrix[..., None, None]))
+        if np.array_equal(matrix, np.eye(len(matrix))):
+            return x
+        return conv(b, x, b.like(x, matrix[..., None, None]))
 
 
-def _conv(b: StemBuilder, x: str, kernel: Floats, bias: Floats, **attrs: list[int]) -> str:
+def _biased_conv(b: StemBuilder, x: str, kernel: Floats, bias: Floats, **attrs: list[int]) -> str:
     spelt = {"kernel_shape": list(kernel.shape[2:]), "dilations": [1, 1], "pads": [0] * 4, "strides": [1, 1], **attrs}
-    return b.op("Conv", x, b.like(x, kernel), *([b.like(x, bias)] if bias.any() else []), group=1, **spelt)
+    operands = [b.like(x, kernel)]
+    if bias.any():
+        operands.append(b.like(x, bias))
+    return b.op("Conv", x, *operands, group=1, **spelt)

@@ -93,7 +93,10 @@ class _Walk:
         p = b.pending[expected] = pending_input(b, self.name, d, self.job.target, clips=not self.drops_clip)
         quantizers = [node for node in b.base.consumers[expected] if node.kind == "QuantizeLinear"]
         delicate = p.raw == self.name and any(quantized.rounds_at_ties(b, p, node) for node in quantizers)
-        b.alias(_to_the_letter(b, p, d) if delicate else b.explicit(p), expected)
+        if delicate:
+            b.alias(_to_the_letter(b, p, d), expected)
+        else:
+            b.alias(b.explicit(p), expected)
         return b
 
     def visit(self, node: Node) -> None:
@@ -115,7 +118,7 @@ class _Walk:
         """A rule replaces its node, and the conduits that it looks back through."""
         if node.label in self.job.request.keep:
             raise Refusal(f"--keep asks to leave {node.label}")
-        for name in node.inputs if self.job.request.keep else ():
+        for name in node.inputs:
             if name not in self.b.pending and (conduit := self.b.base.made_by(name, *_CONDUITS)):
                 self.check_kept(conduit)
 
@@ -164,13 +167,14 @@ class _Walk:
         obstacles = self.obstacles(result)
         if self.job.request.preprocess == "insert":
             arithmetic = "nodes", "as --preprocess insert asks"
+        elif obstacles and layers:
+            arithmetic = "nodes", f"not folded into {'; '.join(obstacles)} (folded into {layers})"
         elif obstacles:
-            arithmetic = (
-                "nodes",
-                f"not folded into {'; '.join(obstacles)}" + (f" (folded into {layers})" if layers else ""),
-            )
+            arithmetic = "nodes", f"not folded into {'; '.join(obstacles)}"
+        elif layers:
+            arithmetic = "weights", layers
         else:
-            arithmetic = ("weights", layers) if layers else ("nowhere", "it cancels against the model's own")
+            arithmetic = "nowhere", "it cancels against the model's own"
         added = self.added_ops(result)
         found = []
         for step, what in self.description.steps().items():
@@ -192,13 +196,9 @@ def _to_the_letter(b: StemBuilder, p: Pending, d: Description) -> str:
     scale, zero = d.dequantization
     x = b.explicit(p.mapped(color_map(d.source_format, d.model_color)))
     laid_out = replace(p, raw=x, raw_axis=p.axis)
-    for op, values, neutral in (
-        ("Sub", zero, 0),
-        ("Mul", scale, 1),
-        ("Div", d.divisor, 1),
-        ("Sub", d.mean, 0),
-        ("Div", d.std, 1),
-    ):
+    steps = [("Sub", zero), ("Mul", scale), ("Div", d.divisor), ("Sub", d.mean), ("Div", d.std)]
+    for op, values in steps:
+        neutral = 0 if op == "Sub" else 1
         if (np.array(values) != neutral).any():
             x = b.op(op, x, b.per_channel(laid_out, np.array(values)))
     return x

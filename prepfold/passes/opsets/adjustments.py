@@ -45,7 +45,8 @@ def _split(move: Move, node: Node, given: Parameters) -> None:
         if not shape or not isinstance(length := shape[given.get("axis", 0)], int):
             raise Refusal(f"Split needs a length that {count} divides there, and this one is dynamic; {NEEDS_SHAPE}")
         part = -(-length // count)
-        given["split"] = [part] * (count - 1) + [length - part * (count - 1)] if length % count else None
+        if length % count:
+            given["split"] = [part] * (count - 1) + [length - part * (count - 1)]
 
 
 def _reduce(move: Move, node: Node, given: Parameters) -> None:
@@ -104,8 +105,9 @@ def _one_hot(move: Move, node: Node, given: Parameters) -> None:
 def never_negative(graph: Graph, name: str) -> bool:
     if (value := graph.value(name)) is not None:
         return bool((value >= 0).all())
-    top = graph.made_by(name, "TopK")
-    return name == top.outputs[1] if top else bool(graph.made_by(name, "ArgMax", "ArgMin", "NonZero"))
+    if top := graph.made_by(name, "TopK"):
+        return name == top.outputs[1]
+    return bool(graph.made_by(name, "ArgMax", "ArgMin", "NonZero"))
 
 
 def _mod(move: Move, node: Node, given: Parameters) -> None:

@@ -11,14 +11,13 @@ from prepfold.errors import Refusal
 from prepfold.graph import Builder, Node, is_static
 from prepfold.graph.build import END, Operand
 from prepfold.graph.ops import RESIZE_OPS
-from prepfold.graph.parameters import input_parameters, parameters
+from prepfold.graph.parameters import input_parameters, parameters, required_value
 from prepfold.graph.shapes import resize_scales
 from prepfold.passes.opsets import history
 from prepfold.passes.opsets.adjustments import ADJUSTMENTS, never_negative
 from prepfold.passes.opsets.move import Move, Parameters, check_signature
 from prepfold.passes.rewrites.conditions import non_finite
-from prepfold.resize.lowerings import LOWERINGS
-from prepfold.resize.planner import Planner
+from prepfold.resize.planner import resampled
 from prepfold.resize.views import fill_outside
 from prepfold.sampling.resize_node import NEEDS_SHAPE, read_method, read_resize
 
@@ -78,8 +77,8 @@ def _write(move: Move, b: Builder, node: Node, inputs: tuple[Operand, ...], give
         if given.pop(key) != old_defaults.get(key):
             raise Refusal(f"{node.op} has no `{key}` there")
     history.check_values(node.op, given, move.new.opset)
-    for key in ("axis", "axes") if move.drops_below(11) else ():
-        if np.min(given.get(key, 0), initial=0) < 0:  # No negative axes yet.
+    for key in ("axis", "axes"):
+        if move.drops_below(11) and np.min(given.get(key, 0), initial=0) < 0:  # No negative axes yet.
             rank = len(b.shape(node.output if node.op in ("Unsqueeze", "OneHot") else node.inputs[0]))
             given[key] = np.mod(given[key], rank).tolist()
     b.op(node.op, *inputs, outputs=node.outputs, **given)
@@ -100,10 +99,12 @@ def _softmax(move: Move, b: Builder, node: Node) -> None:
         y = b.transpose(b.copy(node, b.transpose(x, last), axis=rank - 1), np.argsort(last).tolist())
     else:
         flat, static = b.copy(node, b.op("Flatten", x, axis=axis), axis=1), is_static(shape) and 0 not in shape
-        if not static and move.new.opset < 14:
+        if static:
+            y = b.reshape(flat, list(map(int, shape)))
+        elif move.new.opset >= 14:
+            y = b.op("Reshape", flat, b.op("Shape", x), allowzero=1)
+        else:
             raise Refusal(f"{node.op} needs a Reshape there, which fails on a length of 0; {NEEDS_SHAPE}")
-        wanted = np.array(shape, np.int64) if static else b.op("Shape", x)
-        y = b.op("Reshape", flat, wanted, allowzero=None if static else 1)
     return b.bind(y, node.output)
 
 
@@ -146,8 +147,9 @@ def _gather(move: Move, b: Builder, node: Node) -> None:
     x, name = node.inputs
     if not move.drops_below(11) or never_negative(move.old, name):
         return _same_op(move, b, node)
-    if (indices := move.old.value(name)) is None:
-        raise Refusal("Gather takes no negative indices there, and these are computed at run time")
+    indices = required_value(
+        move.old, name, "Gather takes no negative indices there, and these are computed at run time"
+    )
     if not isinstance(length := b.shape(x)[node.attrs.get("axis", 0)], int):
         raise Refusal(f"Gather takes no negative indices there; {NEEDS_SHAPE}")
     counted = np.where(indices < 0, indices + length, indices).astype(indices.dtype)
@@ -179,7 +181,7 @@ def _resize(move: Move, b: Builder, node: Node) -> None:
         doubt = non_finite(move.old, node.inputs[0])
         if doubt and read_method(move.old, node).mode != "nearest":
             raise Refusal(f"{doubt}, which other ops would spread") from None
-        y, _ = Planner(move.new, LOWERINGS, move.target.price, not doubt).resample(b, node.inputs[0], resize.axes)
+        y = resampled(b, node.inputs[0], resize.axes, move.target, finite=not doubt)
         b.bind(fill_outside(b, y, resize.axes, resize.fill), node.output)
     else:
         _resize_by_attributes(move, b, node)
@@ -192,7 +194,8 @@ def _resize_by_attributes(move: Move, b: Builder, node: Node) -> None:
         raise Refusal("the attributes do not carry over")
     if move.old.opset >= 11:
         rest = [node.input(position) or nothing for position in (1, 2)]
-        rest = rest if move.new.opset < 13 else [node.input(1), "" if node.input(3) else node.input(2)]
+        if move.new.opset >= 13:
+            rest = [node.input(1), "" if node.input(3) else node.input(2)]
         _write(move, b, node, (x, *rest, *node.inputs[3:]), dict(node.attrs))
         return
     scales = resize_scales(move.old, node, len(b.shape(x)))

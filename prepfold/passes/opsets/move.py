@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 
 from prepfold.errors import Refusal
-from prepfold.graph import Block, Builder, Graph, Node
-from prepfold.graph.runtime import RunError, Session
+from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.runtime import RunError, session_for
 from prepfold.graph.shapes import output_types
 from prepfold.passes.opsets.history import live_schema
 from prepfold.targets.target import Target
@@ -43,14 +43,12 @@ class Move:
 
     def _loads(self, graph: Graph, node: Node) -> bool:
         """onnxruntime has fewer kernels for an op's old versions than their schemas have types."""
-        inputs, outputs = (tuple(dict.fromkeys(filter(None, names))) for names in (node.inputs, node.outputs))
-        texts = (_type_text(graph.type(name)) for name in (*node.inputs, *outputs))
+        texts = (_type_text(graph.type(name)) for name in (*node.inputs, *filter(None, node.outputs)))
         form = (graph.opset, node.op, repr(node.attrs), *texts)
         if form not in self._loading:
-            types = {name: known for name in inputs if (known := graph.type(name))}
-            header = onnx.ModelProto(ir_version=self.old.header.ir_version, opset_import=[{"version": graph.opset}])
+            types = {name: known for name in node.inputs if (known := graph.type(name))}
             try:
-                Session(Graph(Block((node,), inputs, outputs), {}, types, header), threads=1)
+                session_for(node, types, graph, threads=1)
                 self._loading[form] = True
             except RunError:
                 self._loading[form] = False

@@ -29,11 +29,9 @@ class Blocks(Cure):
         # For each output channel and each place in a block: the input channel.
         channels = np.arange(shape[1])
         is_channel_first = node.attrs.get("mode", "DCR") == "CRD"
-        sources = (
-            channels.reshape(-1, block, block)
-            if is_channel_first
-            else channels.reshape(block, block, -1).transpose(2, 0, 1)
-        )
+        sources = channels.reshape(-1, block, block)
+        if not is_channel_first:
+            sources = channels.reshape(block, block, -1).transpose(2, 0, 1)
         yield partial(_by_conv_transpose, x=x, sources=sources)
         yield partial(_axis_by_axis, x=x, sources=sources)
         for first in (each for each in range(2, block + 1) if block % each == 0):
@@ -57,17 +55,16 @@ def _in_steps(b: Builder, x: str, sources: Array, first: int) -> str:
     order = sources.reshape(count, first, second, first, second).transpose(1, 3, 2, 4, 0).ravel()
     x = pick_channels(b, x, order)
     for block in (first, second):
-        x = b.op("DepthToSpace", x, blocksize=block) if block > 1 else x
+        if block > 1:
+            x = b.op("DepthToSpace", x, blocksize=block)
     return x
 
 
 def _axis_by_axis(b: Builder, x: str, sources: Array) -> str:
     """Repeat each pixel, keep each channel only at its own place in the block, and add the places up."""
     count, block, _ = sources.shape
-    for axis, groups in (
-        (2, sources.transpose(0, 2, 1).reshape(-1, block)),
-        (3, np.arange(count * block).reshape(-1, block)),
-    ):
+    by_rows, by_columns = sources.transpose(0, 2, 1).reshape(-1, block), np.arange(count * block).reshape(-1, block)
+    for axis, groups in ((2, by_rows), (3, by_columns)):
         check_size(groups.size * len(groups))
         places, length = np.argsort(groups.ravel()) % block, dims(b.graph, x)[axis] * block
         mask = np.expand_dims(np.equal.outer(places, np.arange(length) % block), (0, 5 - axis))

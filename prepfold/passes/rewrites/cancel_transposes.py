@@ -9,6 +9,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.ops import ARITHMETIC, RESHAPING, UNARY
+from prepfold.graph.parameters import softmax_axes
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 from prepfold.passes.rewrites.picking import along_axes, pick_channels
@@ -17,7 +18,6 @@ from prepfold.resize.lowerings.common import check_size, conv
 from prepfold.targets.verdicts import Price
 
 _RANK = 4
-_ONE_AXIS_SINCE = 13
 
 
 class CancelTransposes(Cure):
@@ -49,9 +49,8 @@ def _chain(graph: Graph, node: Node) -> list[Node]:
     chain = [node]
     while graph.sole_consumer(source := _data(graph, chain[0])) and (earlier := graph.producers.get(source)):
         variables = [name for name in earlier.inputs if name and graph.value(name) is None]
-        is_pointwise = earlier.kind in (*UNARY, *ARITHMETIC) and graph.shape(_data(graph, earlier)) == graph.shape(
-            source
-        )
+        keeps_shape = graph.shape(_data(graph, earlier)) == graph.shape(source)
+        is_pointwise = earlier.kind in (*UNARY, *ARITHMETIC) and keeps_shape
         if len(variables) != 1 or not (is_pointwise or earlier.kind in (*RESHAPING, "Softmax")):
             break
         chain.insert(0, earlier)
@@ -110,18 +109,18 @@ def _operand_in_place(b: Builder, node: Node, name: str, x: str, places: Array) 
     spread = spread.reshape(dims(b.graph, x))
     for axis in range(spread.ndim):
         first = spread.take([0], axis)
-        spread = first if (spread == first).all() else spread
+        if (spread == first).all():
+            spread = first
     return b.operand(spread)
 
 
 def _softmax_in_place(b: Builder, node: Node, x: str, places: Array) -> str:
-    is_modern, shape = b.graph.opset >= _ONE_AXIS_SINCE, dims(b.graph, x)
-    axis = node.attrs.get("axis", -1 if is_modern else 1) % places.ndim
+    shape, axis = dims(b.graph, x), softmax_axes(b.graph, node, places.ndim).start
     rows = np.moveaxis(places, axis, -1).reshape(-1, places.shape[axis])
     every = np.arange(places.size).reshape(shape)
     for own in (each for each, length in enumerate(shape) if length == rows.shape[1]):
         is_same = np.array_equal(rows[np.argsort(rows[:, 0])], np.moveaxis(every, own, -1).reshape(rows.shape))
-        if is_same and (is_modern or prod(places.shape[axis + 1 :]) == prod(shape[own + 1 :]) == 1):
+        if is_same and (b.graph.opset >= 13 or prod(places.shape[axis + 1 :]) == prod(shape[own + 1 :]) == 1):
             return b.copy(node, x, axis=own)
     raise Refusal("its Softmax runs along no axis of the tensor before it")
 

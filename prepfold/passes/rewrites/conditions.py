@@ -30,7 +30,7 @@ _KEEPING_SIGN = {
     "Pow",
     "GlobalAveragePool",
 }
-_NOT_NEGATIVE = {"Relu", "Abs", "Sqrt", "Sigmoid", "HardSigmoid", "Softmax", *MAGNITUDES}
+_NOT_NEGATIVE = {"Relu", "Abs", "Sigmoid", "HardSigmoid", "Softmax", *MAGNITUDES}
 _POSITIVE = {"Exp", "Softplus", *SHAPE_QUERIES}
 _DOMAINS = {
     # op: the input that can lie outside its domain, and the sign that rules this out
@@ -98,7 +98,9 @@ def _sources(graph: Graph) -> dict[str, Node]:
 
 
 def _masks(graph: Graph, node: Node) -> bool:
-    values = [*map(graph.value, node.inputs), node.attrs.get("value")] if node.kind in _MASKING else []
+    if node.kind not in _MASKING:
+        return False
+    values = [*map(graph.value, node.inputs), node.attrs.get("value")]
     return any(each.dtype.kind == "f" and not np.isfinite(each).all() for each in map(np.asarray, values))
 
 
@@ -142,10 +144,14 @@ def _output_sign(graph: Graph, node: Node, signs: dict[str, _Sign]) -> _Sign:
             return min(of(0), _parameter(graph, node, "value", 2, 0))
         case "Clip":
             return min(max(of(0), _parameter(graph, node, "min", 1, -1)), _parameter(graph, node, "max", 2, 1))
+        case "Sqrt":
+            return max(of(0), _Sign.NOT_NEGATIVE)
+        case "Cast" if not graph.is_float(node.output):
+            return min(of(0), _Sign.NOT_NEGATIVE)
         case kind if kind in _NOT_NEGATIVE:
-            return max(of(0), _Sign.NOT_NEGATIVE) if kind == "Sqrt" else _Sign.NOT_NEGATIVE
+            return _Sign.NOT_NEGATIVE
         case kind if kind in _KEEPING_SIGN:
-            return of(0) if graph.is_float(node.output) or kind != "Cast" else min(of(0), _Sign.NOT_NEGATIVE)
+            return of(0)
     return _Sign.POSITIVE if node.kind in _POSITIVE else _Sign.ANY
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from prepfold.graph import Builder, Graph, Node, is_static
 from prepfold.graph.ops import CONVS
+from prepfold.graph.parameters import kernel_shape
 from prepfold.passes.driver import Rewrite
 
 
@@ -23,7 +24,7 @@ class ConvDefaults(Rewrite):
 
 
 def _left_out(graph: Graph, node: Node) -> dict[str, list[int]]:
-    kernel = list(node.attrs.get("kernel_shape") or (graph.shape(node.input(1)) or ())[2:])
+    kernel = kernel_shape(graph, node)
     if not kernel or not is_static(kernel):
         return {}
     defaults = {"kernel_shape": list(map(int, kernel)), "strides": [1] * len(kernel), "dilations": [1] * len(kernel)}

@@ -26,7 +26,7 @@ class Cure(Rewrite):
         return bool(verdict and verdict.status in ILLEGAL) and not graph.is_constant(node.output)
 
     def drafts(self, graph: Graph, node: Node) -> Iterable[Draft]:
-        if any(graph.consumers[name] or name in graph.results for name in node.outputs[1:] if name):
+        if graph.uses_later_outputs(node):
             raise Refusal("more than its first output is used")
         if not graph.is_float(node.output):
             raise Refusal("it does not work on floats")
@@ -57,9 +57,16 @@ def shaped(b: Builder, x: str, shape: Sequence[int]) -> str:
     return x if b.shape(x) == tuple(shape) else b.reshape(x, shape)
 
 
+def scaled(b: Builder, x: str, factor: float) -> str:
+    if factor == 1:
+        return x
+    return b.op("Mul", x, b.like(x, factor))
+
+
 def negated(b: Builder, x: str) -> str:
-    value = b.graph.value(x)
-    return b.op("Mul", x, b.like(x, -1)) if value is None else b.operand(-value)
+    if (value := b.graph.value(x)) is not None:
+        return b.operand(-value)
+    return b.op("Mul", x, b.like(x, -1))
 
 
 def squarest(count: int) -> list[int]:

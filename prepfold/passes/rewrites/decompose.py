@@ -10,10 +10,12 @@ import onnx
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.ops import FUSED_OPS
+from prepfold.graph.parameters import required_value
 from prepfold.graph.shapes import unfused
 from prepfold.passes.base import Outcome, rewrite_each
 from prepfold.passes.driver import Rewrite
 from prepfold.passes.job import Job
+from prepfold.passes.rewrites.cure import scaled
 from prepfold.passes.rewrites.no_ops import casts_to_itself, element_type
 from prepfold.results import Change
 from prepfold.sampling.resize_node import NEEDS_SHAPE
@@ -27,15 +29,20 @@ def unfuse(graph: Graph, job: Job) -> Outcome:
 
 
 def spell_out(b: Builder, node: Node) -> str:
-    if any(b.base.consumers[name] or name in b.base.results for name in node.outputs[1:] if name):
+    if b.base.uses_later_outputs(node):
         raise Refusal("more than its first output is used")
     b.bind(DECOMPOSITIONS[node.kind](b, node), node.output)
     return f"{node.op} became {', '.join(dict.fromkeys(each.op for each in b.nodes))}"
 
 
+def _plus(b: Builder, x: str, optional: str) -> str:
+    if not optional:
+        return x
+    return b.op("Add", x, optional)
+
+
 def _with_activation(b: Builder, node: Node) -> str:
-    y = b.copy(unfused(node))
-    y = b.op("Add", y, node.inputs[3]) if node.input(3) else y
+    y = _plus(b, b.copy(unfused(node)), node.input(3))
     if not (activation := node.attrs.get("activation")):
         return y
     if not onnx.defs.has(activation):
@@ -52,16 +59,17 @@ def _fused_matmul(b: Builder, node: Node) -> str:
     operands = []
     for name, flag in zip(node.inputs, ("transA", "transB"), strict=True):
         axes = list(range(len(b.shape(name))))
-        operands.append(b.transpose(name, axes[:-2] + axes[-2:][::-1]) if node.attrs.get(flag) else name)
+        if node.attrs.get(flag):
+            axes[-2:] = axes[-2:][::-1]
+        operands.append(b.transpose(name, axes))
     alpha = node.attrs.get("alpha", 1.0)
     if abs(alpha) < 1 and b.dtype(operands[0]) == np.float16:  # The bare product can overflow.
-        return b.op("MatMul", b.op("Mul", operands[0], b.like(operands[0], alpha)), operands[1])
-    y = b.op("MatMul", *operands)
-    return y if alpha == 1 else b.op("Mul", y, b.like(y, alpha))
+        return b.op("MatMul", scaled(b, operands[0], alpha), operands[1])
+    return scaled(b, b.op("MatMul", *operands), alpha)
 
 
 def _gelu(b: Builder, node: Node, by_tanh: bool = False) -> str:
-    x = b.op("Add", *node.inputs) if node.input(1) else node.inputs[0]
+    x = _plus(b, node.inputs[0], node.input(1))
     if by_tanh or node.attrs.get("approximate") == "tanh":
         slope = b.op("Add", b.op("Mul", b.op("Mul", x, x), b.like(x, 0.044715 * sqrt(2 / pi))), b.like(x, sqrt(2 / pi)))
         curve = b.op("Tanh", b.op("Mul", x, slope))
@@ -75,7 +83,7 @@ def _gelu(b: Builder, node: Node, by_tanh: bool = False) -> str:
 
 def _swish(b: Builder, node: Node, default: float) -> str:
     x, alpha = node.inputs[0], node.attrs.get("alpha", default)
-    return b.op("Mul", x, b.op("Sigmoid", x if alpha == 1 else b.op("Mul", x, b.like(x, alpha))))
+    return b.op("Mul", x, b.op("Sigmoid", scaled(b, x, alpha)))
 
 
 def _hard_swish(b: Builder, node: Node) -> str:
@@ -95,7 +103,9 @@ def standardized(b: Builder, x: str, first_axis: int, epsilon: float, centre: bo
     rank = len(b.shape(x))
     mean = partial(b.op, "ReduceMean", axes=list(range(first_axis % rank, rank)))
     wide = b.cast(x, np.promote_types(b.dtype(x), np.float32))  # Squares overflow float16.
-    deviation = b.op("Sub", wide, mean(wide)) if centre else wide
+    deviation = wide
+    if centre:
+        deviation = b.op("Sub", wide, mean(wide))
     variance = mean(b.op("Pow", deviation, b.like(wide, 2)))
     return b.cast(b.op("Div", deviation, b.op("Sqrt", b.op("Add", variance, b.like(wide, epsilon)))), b.dtype(x))
 
@@ -103,23 +113,21 @@ def standardized(b: Builder, x: str, first_axis: int, epsilon: float, centre: bo
 def _layer_norm(b: Builder, node: Node, centre: bool = True) -> str:
     y = standardized(b, node.inputs[0], node.attrs.get("axis", -1), node.attrs.get("epsilon", 1e-5), centre)
     y = b.op("Mul", b.cast(y, b.dtype(node.inputs[1])), node.inputs[1])  # RMSNormalization has its scale's type.
-    return b.op("Add", y, node.inputs[2]) if node.input(2) else y
+    return _plus(b, y, node.input(2))
 
 
 def _skip_layer_norm(b: Builder, node: Node) -> str:
-    x = b.op("Add", *node.inputs[:2])
-    x = b.op("Add", x, node.inputs[4]) if node.input(4) else x
+    x = _plus(b, b.op("Add", *node.inputs[:2]), node.input(4))
     y = b.op("Mul", standardized(b, x, -1, node.attrs.get("epsilon", 1e-12)), node.inputs[2])
-    return b.op("Add", y, node.inputs[3]) if node.input(3) else y
+    return _plus(b, y, node.input(3))
 
 
 def _group_norm(b: Builder, node: Node) -> str:
     x, shape = node.inputs[0], b.shape(node.inputs[0])
-    dims, scale, bias = [dim for dim in shape[1:] if isinstance(dim, int)], *map(b.graph.value, node.inputs[1:])
+    dims = [dim for dim in shape[1:] if isinstance(dim, int)]
     if len(dims) < len(shape) - 1:
         raise Refusal(f"it needs a static size; {NEEDS_SHAPE}")
-    if scale is None or bias is None:
-        raise Refusal("its weights are computed at run time")
+    scale, bias = (required_value(b.graph, name) for name in node.inputs[1:])
     groups = node.attrs["num_groups"]
     grouped = b.reshape(x, [0, groups, prod(dims) // groups])  # An empty batch would leave -1 open.
     y = b.reshape(standardized(b, grouped, 2, node.attrs.get("epsilon", 1e-5)), [0, *dims])

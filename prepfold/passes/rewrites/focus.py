@@ -9,7 +9,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.build import END
-from prepfold.graph.parameters import parameters, window_pads
+from prepfold.graph.parameters import required_value, slice_bounds, window_pads
 from prepfold.passes.driver import Draft, Rewrite
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.targets.verdicts import Price
@@ -62,9 +62,10 @@ def _stem(graph: Graph, node: Node) -> _Stem | None:
     if not shape or len(shape) != 4 or not isinstance(shape[1], int) or not graph.is_float(node.output):
         return None
     if node.op == "SpaceToDepth":
+        if node.attrs.get("mode", "DCR") != "DCR":
+            return None
         block = node.attrs["blocksize"]
-        corners = [divmod(index, block) for index in range(block * block)]
-        return _Stem(node.inputs[0], block, corners, []) if node.attrs.get("mode", "DCR") == "DCR" else None
+        return _Stem(node.inputs[0], block, [divmod(index, block) for index in range(block * block)], [])
     try:
         found = [_sliced(graph, name) for name in node.inputs]
     except Refusal:
@@ -81,10 +82,9 @@ def _sliced(graph: Graph, name: str) -> tuple[str, Corner, tuple[int, int], list
     """Follow Slices of the form `[start::step]` back to their source."""
     starts, steps, nodes = [0, 0], [1, 1], []
     while 1 in steps and (node := graph.made_by(name, "Slice")):
-        given, name = parameters(graph, node), node.inputs[0]
-        count, shape = len(given["starts"]), graph.shape(name) or ("?",) * 4
-        parts = (given.get("axes", range(count)), given["starts"], given["ends"], given.get("steps", [1] * count))
-        for axis, start, end, step in zip(*parts, strict=True):
+        name = node.inputs[0]
+        shape = graph.shape(name) or ("?",) * 4
+        for axis, start, end, step in slice_bounds(graph, node):
             length, index = shape[axis], axis % 4 - 2
             if end < (length if isinstance(length, int) else END) or start < 0 or step < 1:
                 raise Refusal("it does not run to the end")
@@ -103,7 +103,10 @@ def _absorbs(graph: Graph, conv: Node) -> bool:
 
 def _as_conv(b: Builder, x: str, block: int, corners: list[Corner], conv: Node | None) -> str:
     channels = int(b.shape(x)[1])
-    old = np.asarray(b.graph.value(conv.inputs[1]) if conv else np.eye(channels * block * block)[..., None, None])
+    if conv:
+        old = required_value(b.graph, conv.inputs[1])
+    else:
+        old = np.eye(channels * block * block)[..., None, None]
     kernel = np.zeros((len(old), channels, block * old.shape[2], block * old.shape[3]), b.dtype(x))
     for group, (top, left) in enumerate(corners):
         kernel[:, :, top::block, left::block] = old[:, group * channels : (group + 1) * channels]

@@ -8,10 +8,10 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
+from prepfold.graph.parameters import required_value
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
-from prepfold.resize.lowerings import LOWERINGS
-from prepfold.resize.planner import Planner
+from prepfold.resize.planner import resampled
 from prepfold.sampling.matrices import Axis
 
 Taps = tuple[Array, Array]
@@ -22,9 +22,7 @@ class ConstantGrid(Cure):
     ops = ("GridSample",)
 
     def forms(self, graph: Graph, node: Node) -> Iterator[Form]:
-        x, grid = node.inputs[0], graph.value(node.inputs[1])
-        if grid is None:
-            raise Refusal("its grid is computed at run time")
+        x, grid = node.inputs[0], required_value(graph, node.inputs[1], "its grid is computed at run time")
         if grid.ndim != 4 or (grid != grid[0]).any() or not np.isfinite(grid).all():
             raise Refusal("its grid is not one finite plane")
         require_finite(graph, x)
@@ -35,7 +33,7 @@ class ConstantGrid(Cure):
                 2: Axis.from_taps(height, rows[0][:, 0], rows[1][:, 0], height / grid.shape[1]),
                 3: Axis.from_taps(width, columns[0][0], columns[1][0], width / grid.shape[2]),
             }
-            yield lambda b: Planner(b.base, LOWERINGS, self.job.target.price).resample(b, x, axes)[0]
+            yield partial(resampled, x=x, axes=axes, target=self.job.target)
         yield partial(_by_gathers, node=node, rows=rows, columns=columns)
 
 
@@ -44,7 +42,10 @@ def _taps(node: Node, grid: Array, length: int) -> Taps:
     if "cubic" in mode or padding == "reflection":
         raise Refusal("prepfold has no other form for cubic weights or reflection")
     # In the grid's own type, so that ties round as they do in the op.
-    at = (grid + 1) / 2 * (length - 1) if node.attrs.get("align_corners") else ((grid + 1) * length - 1) / 2
+    if node.attrs.get("align_corners"):
+        at = (grid + 1) / 2 * (length - 1)
+    else:
+        at = ((grid + 1) * length - 1) / 2
     at = at.clip(0, length - 1) if padding == "border" else at.clip(-2, length + 1)
     if mode == "nearest":
         index, weight = np.rint(at)[..., None], np.ones((*at.shape, 1))

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph import Array, Builder, Graph, Node
+from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.parameters import required_value, softmax_axes
 from prepfold.passes.driver import Draft, Rewrite
 
 _PARTS = (2, 3, 4, 6, 8, 16)
@@ -32,7 +33,7 @@ class LargeNorms(Rewrite):
 
 def _in_parts(b: Builder, node: Node, parts: int) -> str:
     x, shape = node.inputs[0], b.shape(node.inputs[0])
-    axis = node.attrs.get("axis", -1 if b.base.opset >= 13 else 1) % len(shape)
+    axis = softmax_axes(b.base, node, len(shape)).start
     if axis < 2 or not isinstance(rows := shape[1], int):
         raise Refusal("its axis 1 is dynamic, or does not hold rows that are normalized one by one")
     step = -(-rows // parts)
@@ -41,15 +42,8 @@ def _in_parts(b: Builder, node: Node, parts: int) -> str:
     return f"split into {len(results)}, of up to {step} rows each"
 
 
-def _weights(b: Builder, node: Node) -> tuple[Array, Array]:
-    scale, bias = map(b.graph.value, node.inputs[1:])
-    if scale is None or bias is None:
-        raise Refusal("its weights are computed at run time")
-    return scale, bias
-
-
 def _by_blocks(b: Builder, node: Node, lanes: int) -> str:
-    scale, bias = _weights(b, node)
+    scale, bias = (required_value(b.graph, name) for name in node.inputs[1:])
     blocks = [range(start, min(start + lanes, scale.size)) for start in range(0, scale.size, lanes)]
     parts = [b.copy(node, b.slice(node.inputs[0], {1: each}), scale[each], bias[each]) for each in blocks]
     b.bind(b.concat(parts, axis=1), node.output)
@@ -58,7 +52,7 @@ def _by_blocks(b: Builder, node: Node, lanes: int) -> str:
 
 def _by_pools(b: Builder, node: Node) -> str:
     """Compilers would know it again if it were spelt with ReduceMean."""
-    x, (scale, bias) = node.inputs[0], _weights(b, node)
+    x, (scale, bias) = node.inputs[0], (required_value(b.graph, name) for name in node.inputs[1:])
     if b.dtype(x) != np.float32:
         raise Refusal("only float32 has both a pool and room for the squares")
     shape = (1, -1, *[1] * (len(b.shape(x)) - 2))

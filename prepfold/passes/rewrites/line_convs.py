@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from prepfold.graph import Builder, Graph, Node
-from prepfold.graph.parameters import window_pads
+from prepfold.graph.parameters import required_value, window_pads
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 
 
@@ -20,8 +20,7 @@ class LineConvs(Cure):
 
 
 def _on_a_row(b: Builder, node: Node) -> str:
-    (batch, channels, length), weights = dims(b.graph, node.inputs[0]), b.graph.value(node.inputs[1])
-    assert weights is not None
+    (batch, channels, length), weights = dims(b.graph, node.inputs[0]), required_value(b.graph, node.inputs[1])
     before, after = window_pads(b.graph, node, weights.shape[2:])
     steps = {key: [1, *node.attrs.get(key, [1])] for key in ("strides", "dilations")}
     window = {"kernel_shape": [1, weights.shape[2]], "pads": [0, before, 0, after], "auto_pad": None}

@@ -36,7 +36,9 @@ class LowerResize(Rewrite):
 
     def doubt(self, graph: Graph, node: Node) -> str | None:
         """Why the node's input cannot be taken for finite."""
-        return None if self.job.request.allow_approximate else non_finite(graph, node.inputs[0])
+        if self.job.request.allow_approximate:
+            return None
+        return non_finite(graph, node.inputs[0])
 
     def is_called_for(self, graph: Graph, node: Node) -> bool:
         verdict = self.job.target.judge(graph, node)
@@ -96,8 +98,10 @@ class LowerResize(Rewrite):
             y, steps = self.planner(b.base, self.forced(chain[-1]), finite=not doubt).resample(b, x, axes)
         except Refusal as refusal:
             raise Refusal(f"{doubt}, and {refusal}" if doubt else str(refusal)) from None
-        merged = f"merged with {', '.join(each.label for each in chain[:-1])}; " if len(chain) > 1 else ""
-        return y, merged + (", then ".join(steps) or "removed, since it changes nothing")
+        summary = ", then ".join(steps) or "removed, since it changes nothing"
+        if len(chain) > 1:
+            summary = f"merged with {', '.join(each.label for each in chain[:-1])}; {summary}"
+        return y, summary
 
     def alone(self, b: Builder, chain: tuple[Node, ...], axes: Mapping[int, Axis], fill: float = 0.0) -> str:
         y, summary = self.lowered(b, chain[0].inputs[0], chain, axes)

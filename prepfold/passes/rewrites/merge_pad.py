@@ -13,9 +13,8 @@ class MergePad(Rewrite):
 
     def draft(self, b: Builder, node: Node) -> str:
         graph, readers = b.base, b.base.consumers[node.output]
-        if node.output in graph.results or not all(
-            each.kind in WINDOWED and each.inputs[0] == node.output for each in readers
-        ):
+        is_windowed = all(each.kind in WINDOWED and each.inputs[0] == node.output for each in readers)
+        if node.output in graph.results or not is_windowed:
             raise Refusal("more than Convs and pools read it")
         given, (before, after) = parameters(graph, node), pad_amounts(graph, node)
         if given.get("mode", "constant") != "constant" or any(before[:2] + after[:2]):
@@ -39,8 +38,10 @@ class MergePad(Rewrite):
 
 def _check_value(graph: Graph, pad: Node, window: Node, value: float) -> None:
     """A Conv and an AveragePool pad with 0; a MaxPool's padding never wins."""
-    never_wins = value == float("-inf") or (value <= 0 and graph.made_by(pad.inputs[0], "Relu", "Sigmoid"))
-    if not (never_wins if window.op == "MaxPool" else value == 0):
+    fits = value == 0
+    if window.op == "MaxPool":
+        fits = value == float("-inf") or (value <= 0 and bool(graph.made_by(pad.inputs[0], "Relu", "Sigmoid")))
+    if not fits:
         raise Refusal(f"{window.op} cannot pad with {value:g}")
     if window.op == "MaxPool" and value > float("-inf"):  # Beside NaN alone, a finite border would win.
         require_finite(graph, pad.inputs[0])

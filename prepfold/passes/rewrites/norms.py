@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
-from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.ops import NORMS
+from prepfold.graph.parameters import required_value
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped, squarest
 from prepfold.passes.rewrites.decompose import standardized
 
@@ -44,7 +44,8 @@ def _groups(graph: Graph, node: Node) -> tuple[int, int]:
 
 def _as_instances(b: Builder, node: Node, as_planes: bool) -> str:
     (count, size), x = _groups(b.graph, node), node.inputs[0]
-    planes, ones = shaped(b, x, [1, count, *(squarest(size) if as_planes else [size])]), b.like(x, np.ones(count))
+    lengths = squarest(size) if as_planes else [size]
+    planes, ones = shaped(b, x, [1, count, *lengths]), b.like(x, np.ones(count))
     y = b.op("InstanceNormalization", planes, ones, 0 * ones, epsilon=node.attrs.get("epsilon", 1e-5))
     return _weighted(b, node, shaped(b, y, dims(b.graph, x)))
 
@@ -58,9 +59,7 @@ def _as_layers(b: Builder, node: Node) -> str:
 
 def _weighted(b: Builder, node: Node, y: str) -> str:
     for op, name, neutral in (("Mul", node.input(1), 1), ("Add", node.input(2), 0)):
-        if name and (value := b.graph.value(name)) is None:
-            raise Refusal("its weights are computed at run time")
-        if name and value is not None and (value != neutral).any():
+        if name and ((value := required_value(b.graph, name)) != neutral).any():
             shape = b.shape(node.inputs[0])
             if node.op != "LayerNormalization":  # GroupNormalization of opset 18 has one weight for each group.
                 repeats = shape[1] // value.size if isinstance(shape[1], int) else 1

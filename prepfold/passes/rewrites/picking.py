@@ -12,14 +12,13 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Block, Builder, Graph, Node
 from prepfold.graph.ir import tensor_type
-from prepfold.graph.parameters import parameters
+from prepfold.graph.parameters import parameters, required_value
 from prepfold.graph.runtime import RunError, Session
 from prepfold.passes.rewrites.conditions import non_finite, require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
-from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.lowerings.common import check_size, conv
-from prepfold.resize.planner import Planner
-from prepfold.sampling.matrices import Axis
+from prepfold.resize.planner import resampled
+from prepfold.sampling.matrices import Axis, consecutive_runs
 
 _MOST_TRACED = 2**24
 """float32 counts exactly up to here."""
@@ -33,7 +32,7 @@ class Picking(Cure):
         if node.op == "Pad" and parameters(graph, node).get("mode", "constant") == "constant":
             raise Refusal("it pads with a constant")
         x, result = node.inputs[0], dims(graph, node.output)
-        shape, places = dims(graph, x), traced(graph, [node], x)
+        shape, places = dims(graph, x), _traced(graph, node)
         if picks := along_axes(places, shape):
             yield lambda b: shaped(b, _by_runs(b, x, picks), result)
             yield lambda b: shaped(b, self._planned(b, x, picks), result)
@@ -44,25 +43,23 @@ class Picking(Cure):
 
     def _planned(self, b: Builder, x: str, picks: Mapping[int, Array]) -> str:
         shape = dims(b.graph, x)
-        planner = Planner(b.base, LOWERINGS, self.job.target.price, not non_finite(b.base, x))
+        is_finite = not non_finite(b.base, x)
         axes = {axis: Axis.picking(shape[axis], index) for axis, index in picks.items()}
         if len(shape) == 4 and 1 in axes:
             del axes[1]
             require_finite(b.base, x)
             x = pick_channels(b, x, picks[1])
-        return planner.resample(b, x, axes)[0]
+        return resampled(b, x, axes, self.job.target, is_finite)
 
 
-def traced(graph: Graph, nodes: list[Node], x: str) -> Array:
-    """For each value that some nodes give, its place in `x`. onnxruntime says, so no op's rules are written twice."""
-    shape, made = dims(graph, x), {name for node in nodes for name in node.outputs}
-    others = {name: graph.value(name) for node in nodes for name in node.inputs if name and name not in (x, *made)}
-    if any(value is None for value in others.values()):
-        raise Refusal("its places are computed at run time")
+def _traced(graph: Graph, node: Node) -> Array:
+    """For each value that it gives, its place in the input. onnxruntime says, so no op's rules are written twice."""
+    x, shape = node.inputs[0], dims(graph, node.inputs[0])
+    others = [name for name in node.inputs if name and name != x]
+    constants = {name: required_value(graph, name, "its places are computed at run time") for name in others}
     if prod(shape) > _MOST_TRACED:
         raise Refusal("its input is too large to trace")
-    body, types = Block(tuple(nodes), (x,), (nodes[-1].output,)), {x: tensor_type(np.float32, shape)}
-    constants = {name: value for name, value in others.items() if value is not None}
+    body, types = Block((node,), (x,), (node.output,)), {x: tensor_type(np.float32, shape)}
     try:
         session = Session(Graph(body, constants, types, graph.header), threads=1)
         [places] = session.run({x: np.arange(prod(shape), dtype=np.float32).reshape(shape)}).values()
@@ -81,9 +78,8 @@ def along_axes(places: Array, shape: list[int]) -> dict[int, Array] | None:
         stated = places.shape[axis] if places.ndim == len(shape) else period // repeats
         picks.insert(0, coordinates[axis][::repeats][: max(stated, 1)])
         repeats *= len(picks[0])
-    if repeats != places.size or not np.array_equal(
-        np.arange(prod(shape)).reshape(shape)[np.ix_(*picks)].ravel(), places.ravel()
-    ):
+    every = np.arange(prod(shape)).reshape(shape)
+    if repeats != places.size or not np.array_equal(every[np.ix_(*picks)].ravel(), places.ravel()):
         return None
     changed = {axis: each for axis, each in enumerate(picks) if not np.array_equal(each, np.arange(shape[axis]))}
     return changed or {0: picks[0]}
@@ -99,12 +95,11 @@ def pick_channels(b: Builder, x: str, index: Array) -> str:
 
 def _by_runs(b: Builder, x: str, picks: Mapping[int, Array]) -> str:
     for axis, index in picks.items():
-        runs, length = np.split(index, np.flatnonzero(np.diff(index) != 1) + 1), dims(b.graph, x)[axis]
+        runs, length = consecutive_runs(index), dims(b.graph, x)[axis]
         if len(runs) > _MOST_RUNS:
             raise Refusal(f"it would take {len(runs)} Slices")
-        ranges = [range(int(run[0]), int(run[-1]) + 1) for run in runs]
-        parts = {each: x if len(each) == length else b.slice(x, {axis: each}) for each in dict.fromkeys(ranges)}
-        x = b.concat([parts[each] for each in ranges], axis)
+        slices = {run: b.slice(x, {axis: run}) for run in dict.fromkeys(runs) if len(run) < length}
+        x = b.concat([slices.get(run, x) for run in runs], axis)
     return x
 
 

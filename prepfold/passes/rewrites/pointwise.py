@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from itertools import permutations
 
 import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.ops import ORDERINGS
+from prepfold.graph.parameters import required_value
 from prepfold.passes.rewrites.conditions import require_finite, rounded_by
-from prepfold.passes.rewrites.cure import Cure, Form, dims, negated
+from prepfold.passes.rewrites.cure import Cure, Form, dims, negated, scaled
 
 _Form = Callable[[Builder, Node], str]
 _HIGHEST_POWER = 4
@@ -19,8 +21,9 @@ _MILD = 100
 
 def _bound(graph: Graph, node: Node) -> tuple[str, Array]:
     """The tensor and the constant of a Min or Max."""
-    for x, other in (node.inputs, node.inputs[::-1]) if len(node.inputs) == 2 else ():
-        if (value := graph.value(other)) is not None and graph.shape(x) == graph.shape(node.output):
+    for x, other in permutations(node.inputs, 2):
+        value = graph.value(other)
+        if len(node.inputs) == 2 and value is not None and graph.shape(x) == graph.shape(node.output):
             require_finite(graph, x)
             return x, value
     raise Refusal("it does not hold one tensor against a constant")
@@ -32,13 +35,11 @@ def _one_number(value: Array | None) -> float:
     return float(value.flat[0])
 
 
-def _clipped(b: Builder, x: str, limit: float, from_below: bool) -> str:
-    return b.op("Clip", x, min=limit) if from_below else b.op("Clip", x, max=limit)
-
-
 def _by_clip(b: Builder, node: Node) -> str:
     x, bound = _bound(b.graph, node)
-    return _clipped(b, x, _one_number(bound), from_below=node.op == "Max")
+    if node.op == "Max":
+        return b.op("Clip", x, min=_one_number(bound))
+    return b.op("Clip", x, max=_one_number(bound))
 
 
 def _by_relu(b: Builder, node: Node) -> str:
@@ -55,17 +56,13 @@ def _by_its_opposite(b: Builder, node: Node) -> str:
 
 
 def _by_masks(b: Builder, node: Node) -> str:
-    condition, terms = b.graph.value(node.inputs[0]), []
-    if condition is None:
-        raise Refusal("its condition is computed at run time")
+    condition, terms = required_value(b.graph, node.inputs[0], "its condition is computed at run time"), []
     for name, mask in zip(node.inputs[1:], (condition, ~condition), strict=True):
         if (value := b.graph.value(name)) is None:
             require_finite(b.base, name)
-        terms.append(
-            b.op("Mul", name, b.like(name, mask))
-            if value is None
-            else b.operand(b.like(name, np.where(mask, value, 0)))
-        )
+            terms.append(b.op("Mul", name, b.like(name, mask)))
+        else:
+            terms.append(b.operand(b.like(name, np.where(mask, value, 0))))
     return b.op("Add", *sorted(terms, key=b.graph.is_constant))
 
 
@@ -79,18 +76,25 @@ def _by_threshold(b: Builder, node: Node) -> str:
     if limit != other:
         raise Refusal("it jumps at its threshold")
     require_finite(b.base, x)
-    b.bypassed += [test] * (b.base.sole_consumer(test.output) is node)
+    if b.base.sole_consumer(test.output) is node:
+        b.bypassed.append(test)
     keeps_large = (test.op.startswith("Greater") == (test.inputs[0] == x)) == (node.inputs[1] == x)
-    return _clipped(b, x, limit, from_below=keeps_large)
+    if keeps_large:
+        return b.op("Clip", x, min=limit)
+    return b.op("Clip", x, max=limit)
 
 
 def _by_products(b: Builder, node: Node) -> str:
     x, power = node.inputs[0], _one_number(b.graph.value(node.inputs[1]))
     if 2 * power % 1 or not 0 < abs(power) <= _HIGHEST_POWER or b.graph.shape(x) != b.graph.shape(node.output):
         raise Refusal(f"only whole and half powers up to {_HIGHEST_POWER} are products")
-    factors = [x] * int(abs(power)) + ([b.op("Sqrt", x)] if power % 1 else [])
+    factors = [x] * int(abs(power))
+    if power % 1:
+        factors.append(b.op("Sqrt", x))
     y = reduce(partial(b.op, "Mul"), factors)
-    return b.op("Reciprocal", y) if power < 0 else y
+    if power < 0:
+        y = b.op("Reciprocal", y)
+    return y
 
 
 def _by_reciprocal(b: Builder, node: Node) -> str:
@@ -127,15 +131,18 @@ def _mish(b: Builder, node: Node) -> str:
     def from_two(each: str) -> str:
         return b.op("Add", negated(b, each), b.like(x, 2))
 
-    u = b.op("Mul", s := b.op("Sigmoid", x), from_two(s))
+    s = b.op("Sigmoid", x)
+    u = b.op("Mul", s, from_two(s))
     return b.op("Mul", x, b.op("Div", u, from_two(u)))
 
 
-def _two_slopes(b: Builder, x: str, slope: Array | None) -> str:
-    if slope is None:
-        raise Refusal("its slope is computed at run time")
+def _two_slopes(b: Builder, x: str, slope: Array) -> str:
     require_finite(b.base, x)
     return b.op("Add", b.op("Relu", x), b.op("Mul", b.op("Relu", negated(b, x)), -slope))
+
+
+def _prelu(b: Builder, node: Node) -> str:
+    return _two_slopes(b, node.inputs[0], required_value(b.graph, node.inputs[1], "its slope is computed at run time"))
 
 
 def _elu(b: Builder, node: Node) -> str:
@@ -153,16 +160,14 @@ def _celu(b: Builder, node: Node) -> str:
     x, alpha = node.inputs[0], node.attrs.get("alpha", 1.0)
     if alpha <= 0:
         raise Refusal("its alpha is not positive")
-    return (
-        b.op("Elu", x)
-        if alpha == 1
-        else b.op("Mul", b.op("Elu", b.op("Mul", x, b.like(x, 1 / alpha))), b.like(x, alpha))
-    )
+    return scaled(b, b.op("Elu", scaled(b, x, 1 / alpha)), alpha)
 
 
 def _by_adding(b: Builder, node: Node) -> str:
     y = reduce(partial(b.op, "Add"), node.inputs)
-    return b.op("Mul", y, b.like(y, 1 / len(node.inputs))) if node.op == "Mean" else y
+    if node.op == "Mean":
+        y = b.op("Mul", y, b.like(y, 1 / len(node.inputs)))
+    return y
 
 
 def _for_each_channel(b: Builder, node: Node) -> str:
@@ -187,7 +192,7 @@ _FORMS: dict[str, tuple[_Form, ...]] = {
         lambda b, node: b.op("LeakyRelu", node.inputs[0], alpha=-1.0),
         lambda b, node: _two_slopes(b, node.inputs[0], b.like(node.output, -1)),
     ),
-    "PRelu": (lambda b, node: _two_slopes(b, node.inputs[0], b.graph.value(node.inputs[1])),),
+    "PRelu": (_prelu,),
     "Softsign": (
         lambda b, node: b.op("Div", node.inputs[0], b.op("Add", b.op("Abs", node.inputs[0]), b.like(node.output, 1))),
     ),

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph import Builder, Node, is_static
+from prepfold.graph import Array, Builder, Node, is_static
 from prepfold.graph.parameters import window_pads
 from prepfold.passes.driver import Rewrite
 
@@ -26,11 +26,10 @@ class PoolCounts(Rewrite):
         pads, gains = window_pads(b.graph, node, tuple(kernel)), []
         for axis, (length, size, window) in enumerate(zip(map(int, lengths), map(int, sizes), kernel, strict=True)):
             before, after = pads[axis :: len(kernel)]
-            first, last = (-before, length + after) if node.attrs.get("count_include_pad") else (0, length)
             starts = np.arange(size) * strides[axis] - before
             if starts[0] + window <= 0 or starts[-1] >= length:
                 raise Refusal("a window meets nothing but padding")
-            gains.append(window / (np.minimum(starts + window, last) - np.maximum(starts, first)))
+            gains.append(window / divisors(node, starts, window, length, after))
             pads[axis + len(kernel)] = max(after, int(starts[-1]) + window - length)  # What ceil_mode hangs over.
         gain = reduce(np.multiply.outer, gains)
         if (gain == 1).all():
@@ -38,3 +37,10 @@ class PoolCounts(Rewrite):
         y = b.copy(node, x, pads=pads, count_include_pad=1, auto_pad=None, ceil_mode=None)
         b.bind(b.op("Mul", y, b.like(x, gain[None, None])), node.output)
         return "it counts its padding, and a Mul corrects the borders"
+
+
+def divisors(pool: Node, starts: Array, kernel: int, length: int, after: int) -> Array:
+    """Along one axis, what an AveragePool divides each window by. `after` is the padding that it states."""
+    if pool.attrs.get("count_include_pad"):
+        return np.asarray(np.minimum(starts + kernel, length + after) - starts)
+    return np.asarray(np.minimum(starts + kernel, length) - np.maximum(starts, 0))

@@ -10,11 +10,10 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.ops import ARITHMETIC, UNARY
-from prepfold.graph.parameters import parameters
+from prepfold.graph.parameters import parameters, slice_bounds, softmax_axes
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 
 _RANK = 4
-_ONE_AXIS_SINCE = 13
 
 
 class Ranks(Cure):
@@ -45,24 +44,27 @@ def _merged(b: Builder, node: Node) -> str:
         given = parameters(b.graph, node)
         ends = {key: given[key] for key in ("starts", "ends", "steps") if key in given}
         return shaped(b, b.op("Slice", *operands, axes=[places[axis] for axis in own], **ends), result)
-    settings = {"axis": places[own[0]]} if node.op in ("Concat", "Softmax") else {}
-    return shaped(b, b.copy(node, *operands, **settings), result)
+    if node.op in ("Concat", "Softmax"):
+        return shaped(b, b.copy(node, *operands, axis=places[own[0]]), result)
+    return shaped(b, b.copy(node, *operands), result)
 
 
 def _own_axes(graph: Graph, node: Node, rank: int) -> list[int]:
     if node.op == "Slice":
-        given = parameters(graph, node)
-        return [axis % rank for axis in given.get("axes", range(len(given["starts"])))]
+        return [axis % rank for axis, *_ in slice_bounds(graph, node)]
     if node.op == "MatMul":
         if any(len(dims(graph, name)) < 2 for name in node.inputs):
             raise Refusal("it multiplies by a vector")
         return [rank - 2, rank - 1]
-    if node.op == "Softmax" and graph.opset < _ONE_AXIS_SINCE:
-        return list(range(node.attrs.get("axis", 1) % rank, rank))
-    return [node.attrs.get("axis", -1) % rank] if node.op in ("Concat", "Softmax") else []
+    if node.op == "Softmax":
+        return list(softmax_axes(graph, node, rank))
+    if node.op == "Concat":
+        return [node.attrs.get("axis", -1) % rank]
+    return []
 
 
 def _viewed(b: Builder, name: str, shape: Sequence[int], groups: Sequence[Sequence[int]]) -> str:
     view = [prod(shape[axis] for axis in group) for group in groups]
-    value = b.graph.value(name)
-    return shaped(b, name, view) if value is None else b.operand(np.reshape(value, view))
+    if (value := b.graph.value(name)) is not None:
+        return b.operand(np.reshape(value, view))
+    return shaped(b, name, view)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -14,6 +13,7 @@ from prepfold.graph.parameters import parameters
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, negated, shaped, squarest
 from prepfold.resize.lowerings.common import conv
+from prepfold.sampling.matrices import consecutive_runs
 
 _Reduce = Callable[[Builder, str, list[int], range, str], str]
 
@@ -29,9 +29,11 @@ class Reductions(Cure):
         if op == "ReduceMax":
             require_finite(graph, x)
         shape, result = dims(graph, x), dims(graph, node.output)
-        for reduce in (_by_pool, _by_channels) if op != "ReduceMax" else (_by_pool, _by_halving):
-            yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=reduce)
-        if op != "ReduceMax":
+        yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=_by_pool)
+        if op == "ReduceMax":
+            yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=_by_halving)
+        else:
+            yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=_by_channels)
             yield lambda b: shaped(b, _by_depthwise(b, x, shape, axes, op), result)
 
 
@@ -39,31 +41,35 @@ def _axes(graph: Graph, node: Node) -> list[int]:
     rank, given = len(graph.shape(node.inputs[0]) or ()), parameters(graph, node)
     if not rank or (not given.get("axes") and given.get("noop_with_empty_axes")):
         raise Refusal("it has no axis that is known to be reduced")
-    return sorted({axis % rank for axis in given.get("axes") or range(2 * (node.op in GLOBAL_POOLS), rank)})
+    if node.op in GLOBAL_POOLS:
+        return list(range(2, rank))
+    return sorted({axis % rank for axis in given.get("axes") or range(rank)})
 
 
 def _through_another(b: Builder, node: Node, axes: list[int]) -> str:
     x, settings = node.inputs[0], {"axes": axes, "keepdims": node.attrs.get("keepdims", 1)}
     if node.op == "ReduceMin":
         return negated(b, b.op("ReduceMax", negated(b, x), **settings))
-    if node.op != "ReduceL1" and b.dtype(x) == np.float16:
+    if node.op == "ReduceL1":
+        return b.op("ReduceSum", b.op("Abs", x), **settings)
+    if b.dtype(x) == np.float16:
         raise Refusal("its squares could overflow float16")
-    total = b.op("ReduceSum", b.op("Abs", x) if node.op == "ReduceL1" else b.op("Mul", x, x), **settings)
-    return b.op("Sqrt", total) if node.op == "ReduceL2" else total
+    total = b.op("ReduceSum", b.op("Mul", x, x), **settings)
+    if node.op == "ReduceL2":
+        return b.op("Sqrt", total)
+    return total
 
 
 def _run_by_run(b: Builder, node: Node, axes: list[int], op: str, reduce: _Reduce) -> str:
     """Neighbouring axes are reduced together."""
     x, shape = node.inputs[0], dims(b.graph, node.inputs[0])
-    ends = [0, *(at + 1 for at, (first, second) in enumerate(pairwise(axes)) if second > first + 1), len(axes)]
-    for start, stop in pairwise(ends):
-        run = range(axes[start], axes[stop - 1] + 1)
+    for run in consecutive_runs(np.array(axes)):
         x, shape = reduce(b, x, shape, run, op), [1 if axis in run else length for axis, length in enumerate(shape)]
     return shaped(b, x, dims(b.graph, node.output))
 
 
 def _by_pool(b: Builder, x: str, shape: list[int], run: range, op: str) -> str:
-    before, count, after = _around(shape, run)
+    before, count, after = around(shape, run)
     if len(shape) == 4 and run.start >= 2:
         view, kernel = shape, [shape[axis] if axis in run else 1 for axis in (2, 3)]
     elif after == 1:
@@ -72,7 +78,9 @@ def _by_pool(b: Builder, x: str, shape: list[int], run: range, op: str) -> str:
         view, kernel = [1, before, count, after], [count, 1]
     pool = "MaxPool" if op == "ReduceMax" else "AveragePool"
     y = b.op(pool, shaped(b, x, view), kernel_shape=kernel, strides=[1, 1], pads=[0] * 4)
-    return b.op("Mul", y, b.like(y, count)) if op == "ReduceSum" else y
+    if op == "ReduceSum":
+        y = b.op("Mul", y, b.like(y, count))
+    return y
 
 
 def _by_channels(b: Builder, x: str, shape: list[int], run: range, op: str) -> str:
@@ -101,7 +109,7 @@ def _by_depthwise(b: Builder, x: str, shape: list[int], axes: list[int], op: str
 
 
 def _as_channels(b: Builder, x: str, shape: list[int], run: range) -> tuple[str, int]:
-    before, count, after = _around(shape, run)
+    before, count, after = around(shape, run)
     if len(shape) == 4 and run == range(1, 2):
         return shaped(b, x, shape), count
     if after == 1 and before > 1:
@@ -109,5 +117,5 @@ def _as_channels(b: Builder, x: str, shape: list[int], run: range) -> tuple[str,
     return shaped(b, x, [before, count, *squarest(after)]), count
 
 
-def _around(shape: list[int], run: range) -> tuple[int, int, int]:
+def around(shape: list[int], run: range) -> tuple[int, int, int]:
     return prod(shape[: run.start]), prod(shape[run.start : run.stop]), prod(shape[run.stop :])

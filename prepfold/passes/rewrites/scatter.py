@@ -10,6 +10,7 @@ from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.ops import SCATTERS
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped
 from prepfold.passes.rewrites.picking import along_axes
+from prepfold.sampling.matrices import consecutive_runs
 
 
 class Scatter(Cure):
@@ -21,9 +22,9 @@ class Scatter(Cure):
             raise Refusal("it combines values, or writes a place twice")
         picks = along_axes(places, shape)
         if picks and all((np.diff(index) == 1).all() for index in picks.values()):
-            box = [
-                range(int(picks[a][0]), int(picks[a][-1]) + 1) if a in picks else range(n) for a, n in enumerate(shape)
-            ]
+            box = [range(length) for length in shape]
+            for axis, index in picks.items():
+                [box[axis]] = consecutive_runs(index)
             yield lambda b: _inset(b, node.inputs[0], shaped(b, node.inputs[2], list(map(len, box))), box, 0)
         if picks and len(picks) == 1:
             [(axis, index)] = picks.items()
@@ -55,11 +56,14 @@ def _inset(b: Builder, data: str, updates: str, box: Sequence[range], axis: int)
     if len(own) == length:
         return _inset(b, data, updates, box, axis + 1)
     is_last = [len(each) for each in box[axis + 1 :]] == dims(b.graph, data)[axis + 1 :]
-    middle = updates if is_last else _inset(b, b.slice(data, {axis: own}), updates, box, axis + 1)
-    before, after = (
-        [b.slice(data, {axis: each})] if each else [] for each in (range(own.start), range(own.stop, length))
-    )
-    return b.concat([*before, middle, *after], axis)
+    if not is_last:
+        updates = _inset(b, b.slice(data, {axis: own}), updates, box, axis + 1)
+    parts = [updates]
+    if own.start > 0:
+        parts.insert(0, b.slice(data, {axis: range(own.start)}))
+    if own.stop < length:
+        parts.append(b.slice(data, {axis: range(own.stop, length)}))
+    return b.concat(parts, axis)
 
 
 def _along_one_axis(b: Builder, node: Node, axis: int, index: Array) -> str:

@@ -8,12 +8,12 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
+from prepfold.graph.parameters import softmax_axes
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped, squarest
-from prepfold.passes.rewrites.reductions import largest_channel
+from prepfold.passes.rewrites.reductions import around, largest_channel
 from prepfold.targets.verdicts import Price
 
-_ONE_AXIS_SINCE = 13
 _FOLLOWED_BY = ("Log", "Div", "Reciprocal", "Pow")
 """They would magnify the rounding of a tiny probability."""
 
@@ -26,20 +26,19 @@ class Softmax(Cure):
         return after.legal and super().is_worthwhile(node, before, after)
 
     def forms(self, graph: Graph, node: Node) -> Iterator[Form]:
-        x, is_modern = node.inputs[0], graph.opset >= _ONE_AXIS_SINCE
+        x = node.inputs[0]
         require_finite(graph, x)
         if graph.dtype(x) != np.float32 or any(each.kind in _FOLLOWED_BY for each in graph.consumers[node.output]):
             raise Refusal("its smallest results would not be precise enough")
         shape = dims(graph, x)
-        first = node.attrs.get("axis", -1 if is_modern else 1) % len(shape)
-        stop = first + 1 if is_modern else len(shape)
-        before, count, after = prod(shape[:first]), prod(shape[first:stop]), prod(shape[stop:])
+        axes = softmax_axes(graph, node, len(shape))
+        before, count, after = around(shape, axes)
         if after == 1 and before > 1:
             if prod(shape[:-3]) > 1:
                 raise Refusal("over a batch, the Transposes that it needs would not cancel")
-            yield partial(_along_rows, x=x, view=[1, before // shape[first - 1], shape[first - 1], count])
+            yield partial(_along_rows, x=x, view=[1, before // shape[axes.start - 1], shape[axes.start - 1], count])
         else:
-            view = shape if len(shape) == 4 and (first, stop) == (1, 2) else [before, count, *squarest(after)]
+            view = shape if len(shape) == 4 and axes == range(1, 2) else [before, count, *squarest(after)]
             yield lambda b: shaped(b, _along_channels(b, shaped(b, x, view)), shape)
 
 

@@ -30,7 +30,8 @@ class SplitTranspose(Cure):
             for first in (list(each) for each in permutations(range(_RANK)) if not each[0] and list(each) != perm):
                 between = [shape[axis] for axis in first]
                 steps = [(shape, first), (between, [first.index(axis) for axis in perm])]
-                yield from [partial(_moved, x=x, steps=steps, result=result)] * (first != sorted(first))
+                if first != sorted(first):
+                    yield partial(_moved, x=x, steps=steps, result=result)
             for axis, count in ((a, n) for a in range(_RANK) for n in _PIECES if shape[a] >= 2 * n):
                 yield partial(_in_pieces, x=x, perm=perm, axis=axis, count=count)
 
@@ -51,8 +52,9 @@ def _views(lengths: list[int], order: list[int]) -> Iterator[tuple[list[int], li
     """The same move on feature maps of several shapes, since chips limit each axis."""
     if len(order) <= _RANK:
         yield of_rank_4(lengths), perm_of_rank_4(order)
-    for axis in range(len(order)) if len(order) == 2 else ():
-        split = [each for old in order for each in ([old, old + 1] if old == axis else [old + (old > axis)])]
+    if len(order) != 2:
+        return
+    for axis, split in ((0, [2, 0, 1]), (1, [1, 2, 0])):  # Two axes can only have swapped places.
         yield of_rank_4([*lengths[:axis], *squarest(lengths[axis]), *lengths[axis + 1 :]]), perm_of_rank_4(split)
 
 

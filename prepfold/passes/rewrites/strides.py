@@ -10,15 +10,8 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
 from prepfold.graph.ops import WINDOWED
-from prepfold.graph.parameters import window_pads
+from prepfold.graph.parameters import kernel_shape, window_pads
 from prepfold.passes.driver import Draft, Rewrite
-
-
-class _Axis(NamedTuple):
-    windows: int
-    kernel: int
-    stride: int
-    dilation: int
 
 
 class Restride(Rewrite):
@@ -40,12 +33,10 @@ class Restride(Rewrite):
         divisors = [[s for s in range(each.stride, 0, -1) if each.stride % s == 0] for each in axes]
         shorter = [first_taken(position, each) for position, each in enumerate(divisors)]
         yield partial(_pick_results, node=node, axes=axes, strides=shorter)
-        apart = [
-            each.stride
-            if each.stride == shorter[position]
-            else first_taken(position, range(each.kernel, 2 * each.kernel))
-            for position, each in enumerate(axes)
-        ]
+        apart = [each.stride for each in axes]
+        for position, each in enumerate(axes):
+            if each.stride != shorter[position]:
+                apart[position] = first_taken(position, range(each.kernel, 2 * each.kernel))
         yield partial(_pick_windows, node=node, axes=axes, strides=apart)
 
     def _takes(self, graph: Graph, node: Node, strides: list[int]) -> bool:
@@ -53,8 +44,15 @@ class Restride(Rewrite):
         return not verdict or verdict.status not in ("wrong", "unsupported")
 
 
-def _axes(graph: Graph, node: Node) -> list[_Axis]:
-    kernel = node.attrs.get("kernel_shape") or (graph.shape(node.input(1)) or ())[2:]
+class _StridedAxis(NamedTuple):
+    windows: int
+    kernel: int
+    stride: int
+    dilation: int
+
+
+def _axes(graph: Graph, node: Node) -> list[_StridedAxis]:
+    kernel = kernel_shape(graph, node)
     windows = (graph.shape(node.output) or ())[2:]
     if not (kernel and windows and is_static((*kernel, *windows))):
         raise Refusal("its size is dynamic; pin it with --input-shape")
@@ -63,10 +61,12 @@ def _axes(graph: Graph, node: Node) -> list[_Axis]:
     if node.op != "Conv" and node.attrs.get("auto_pad", "").startswith("SAME"):
         raise Refusal("runtimes disagree on a pool's SAME padding at long strides")
     dilations = node.attrs.get("dilations", [1] * len(kernel))
-    return [_Axis(*map(int, each)) for each in zip(windows, kernel, node.attrs["strides"], dilations, strict=True)]
+    return [
+        _StridedAxis(*map(int, each)) for each in zip(windows, kernel, node.attrs["strides"], dilations, strict=True)
+    ]
 
 
-def _pick_results(b: Builder, node: Node, axes: list[_Axis], strides: list[int]) -> str:
+def _pick_results(b: Builder, node: Node, axes: list[_StridedAxis], strides: list[int]) -> str:
     """A stride that divides the old one computes the same windows, and some between them."""
     pads = window_pads(b.base, node, tuple(each.kernel for each in axes))
     y = b.copy(node, strides=strides, pads=pads, auto_pad=None)
@@ -77,7 +77,7 @@ def _pick_results(b: Builder, node: Node, axes: list[_Axis], strides: list[int])
     return f"became a stride of {'x'.join(map(str, strides))}, with a Gather behind it"
 
 
-def _pick_windows(b: Builder, node: Node, axes: list[_Axis], strides: list[int]) -> str:
+def _pick_windows(b: Builder, node: Node, axes: list[_StridedAxis], strides: list[int]) -> str:
     """Laid side by side, the windows can be any distance apart."""
     x, pads = node.inputs[0], window_pads(b.base, node, tuple(each.kernel for each in axes))
     if any(pads):
@@ -88,10 +88,8 @@ def _pick_windows(b: Builder, node: Node, axes: list[_Axis], strides: list[int])
     for position, (each, stride) in enumerate(zip(axes, strides, strict=True)):
         if stride != each.stride:
             window, tap = np.divmod(np.arange((each.windows - 1) * stride + each.kernel, dtype=np.int64), stride)
-            # The gap between two windows is never read.
-            x = b.op(
-                "Gather", x, window * each.stride + np.minimum(tap, each.kernel - 1) * each.dilation, axis=2 + position
-            )
+            taps = np.minimum(tap, each.kernel - 1)  # The gap between two windows is never read.
+            x = b.op("Gather", x, window * each.stride + taps * each.dilation, axis=2 + position)
             dilations[position] = 1
     stated = dilations if "dilations" in node.attrs else None
     b.bind(b.copy(node, x, strides=strides, dilations=stated, pads=[0] * len(pads), auto_pad=None), node.output)

@@ -8,11 +8,12 @@ from itertools import product
 import numpy as np
 
 from prepfold.errors import Refusal
-from prepfold.graph import Array, Builder, Graph, Node
+from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.ops import WINDOWED
-from prepfold.graph.parameters import window_pads
+from prepfold.graph.parameters import required_value, window_pads
 from prepfold.passes.rewrites.conditions import require_finite
 from prepfold.passes.rewrites.cure import Cure, Form, dims
+from prepfold.passes.rewrites.pool_counts import divisors
 from prepfold.resize.lowerings.common import check_size, conv
 
 _LIMITS = (3, 5, 7, 8, 15, 31)
@@ -45,6 +46,10 @@ class _Window:
         """One window covers the axis, so the stride does not matter."""
         return self.before + self.length + self.after == self.span
 
+    @property
+    def tiling_stride(self) -> int:
+        return self.kernel if self.is_whole else self.stride
+
 
 class Windows(Cure):
     ops = WINDOWED
@@ -54,15 +59,15 @@ class Windows(Cure):
         limits = [limit for limit in _LIMITS if limit < max(each.kernel for each in windows)]
         if node.op == "Conv":
             yield from (partial(_in_tiles, node=node, windows=windows, limit=limit) for limit in limits)
-            yield from [partial(_undilated, node=node, windows=windows)] * any(each.dilation > 1 for each in windows)
+            if any(each.dilation > 1 for each in windows):
+                yield partial(_undilated, node=node, windows=windows)
             return
         if any(each.dilation > 1 for each in windows) or node.attrs.get("auto_pad", "").startswith("SAME"):
             raise Refusal("its windows have gaps, or padding on which runtimes disagree")
         if node.op == "MaxPool":
             require_finite(graph, node.inputs[0])
-            yield from [partial(_max_pools, node=node, windows=windows, limit=2**31)] * bool(
-                node.attrs.get("ceil_mode")
-            )
+            if node.attrs.get("ceil_mode"):
+                yield partial(_max_pools, node=node, windows=windows, limit=2**31)
             yield from (partial(_max_pools, node=node, windows=windows, limit=limit) for limit in limits)
         elif all(each.kernel > each.length for each in windows) and not any(node.attrs.get("pads", ())):
             yield lambda b: b.op("GlobalAveragePool", node.inputs[0])  # As in EfficientNet, by way of ceil_mode.
@@ -97,12 +102,13 @@ def _max_pools(b: Builder, node: Node, windows: list[_Window], limit: int) -> st
 
 def _max_stages(window: _Window, limit: int) -> list[tuple[int, int, int, int]]:
     """The kernel, stride and padding of each pool."""
-    kernel, stride, before, after = window.kernel, window.stride, window.before, window.after
-    stride, stages = kernel if window.is_whole else stride, []
+    kernel, stride, before, after = window.kernel, window.tiling_stride, window.before, window.after
+    stages = []
     if max(before, after) >= kernel:
         raise Refusal("a window meets nothing but padding")
     while kernel > limit:
-        if factor := _tile(kernel, stride, limit) * (not before and not after):
+        factor = _tile(kernel, stride, limit)
+        if factor > 1 and not before and not after:
             stages.append((factor, factor, 0, 0))
             kernel, stride = kernel // factor, stride // factor
         else:
@@ -115,17 +121,18 @@ def _max_stages(window: _Window, limit: int) -> list[tuple[int, int, int, int]]:
 
 
 def _tile(kernel: int, stride: int, limit: int) -> int:
-    """The largest window within the limit that tiles both; or 0."""
-    return next((each for each in range(limit, 1, -1) if kernel % each == stride % each == 0), 0)
+    """The largest window within the limit that tiles both; 1 if the kernel is within the limit itself."""
+    if kernel <= limit:
+        return 1
+    return next(each for each in range(limit, 0, -1) if kernel % each == stride % each == 0)
 
 
 def _averages(b: Builder, node: Node, windows: list[_Window], limit: int) -> str:
     """A mean of the means of equal tiles."""
     if any(_pads(windows)):
         raise Refusal("its windows are padded")
-    x, rest = node.inputs[0], [(each.kernel, each.kernel if each.is_whole else each.stride) for each in windows]
-    while any(tiles := [_tile(kernel, stride, limit) * (kernel > limit) for kernel, stride in rest]):
-        tiles = [each or 1 for each in tiles]
+    x, rest = node.inputs[0], [(each.kernel, each.tiling_stride) for each in windows]
+    while (tiles := [_tile(kernel, stride, limit) for kernel, stride in rest]) != [1, 1]:
         x = b.op("AveragePool", x, kernel_shape=tiles, strides=tiles, pads=[0] * 4)
         rest = [(kernel // tile, stride // tile) for (kernel, stride), tile in zip(rest, tiles, strict=True)]
     if x == node.inputs[0]:
@@ -138,31 +145,26 @@ def _by_depthwise(b: Builder, node: Node, windows: list[_Window]) -> str:
     x, channels, counts = node.inputs[0], dims(b.graph, node.inputs[0])[1], []
     stated = window_pads(b.graph, node, tuple(each.kernel for each in windows))[2:]
     for each, after in zip(windows, stated, strict=True):
-        first, last = (-each.before, each.length + after) if node.attrs.get("count_include_pad") else (0, each.length)
         starts = np.arange(each.size) * each.stride - each.before
-        counts.append(np.minimum(starts + each.kernel, last) - np.maximum(starts, first))
+        counts.append(divisors(node, starts, each.kernel, each.length, after))
     count, kernel = np.multiply.outer(*counts), [each.kernel for each in windows]
     if count.min() < 1:
         raise Refusal("a window meets nothing but padding")
     check_size(channels * kernel[0] * kernel[1])
     weights, strides = b.like(x, np.full((channels, 1, *kernel), 1 / count.max())), _strides(windows)
     y = conv(b, x, weights, group=channels, strides=strides, pads=_pads(windows))
-    return b.op("Mul", y, b.like(x, count.max() / count[None, None])) if np.ptp(count) else y
+    if np.ptp(count):
+        y = b.op("Mul", y, b.like(x, count.max() / count[None, None]))
+    return y
 
 
 def _strides(windows: list[_Window]) -> list[int]:
     return [each.stride if each.size > 1 or each.length > each.span - each.before else 1 for each in windows]
 
 
-def _weights(b: Builder, node: Node) -> Array:
-    if (weights := b.graph.value(node.inputs[1])) is None:
-        raise Refusal("its weights are computed at run time")
-    return weights
-
-
 def _undilated(b: Builder, node: Node, windows: list[_Window]) -> str:
     require_finite(b.base, node.inputs[0])
-    weights, (rows, columns) = _weights(b, node), windows
+    weights, (rows, columns) = required_value(b.graph, node.inputs[1]), windows
     check_size(weights.size * rows.dilation * columns.dilation)
     spread = np.zeros((*weights.shape[:2], rows.span, columns.span), weights.dtype)
     spread[..., :: rows.dilation, :: columns.dilation] = weights
@@ -172,7 +174,7 @@ def _undilated(b: Builder, node: Node, windows: list[_Window]) -> str:
 
 def _in_tiles(b: Builder, node: Node, windows: list[_Window], limit: int) -> str:
     """Each tile of the kernel is a Conv on the part of the input that it meets, and their results add up."""
-    weights, terms = _weights(b, node), []
+    weights, terms = required_value(b.graph, node.inputs[1]), []
     parts = [np.array_split(np.arange(each.kernel), -(-each.kernel // limit)) for each in windows]
     if (count := len(parts[0]) * len(parts[1])) > _MOST_TILES:
         raise Refusal(f"it would take {count:,} Convs")
@@ -186,13 +188,14 @@ def _in_tiles(b: Builder, node: Node, windows: list[_Window], limit: int) -> str
             after.append(max(stop - each.length, 0))
         if all(ranges.values()):
             cropped = {axis: each for axis, each in ranges.items() if len(each) < windows[axis - 2].length}
-            x = b.slice(node.inputs[0], cropped) if cropped else node.inputs[0]
+            x = b.slice(node.inputs[0], cropped)
             tile = weights[..., taps[0][0] : taps[0][-1] + 1, taps[1][0] : taps[1][-1] + 1]
             settings = {key: node.attrs[key] for key in ("group", "strides", "dilations") if key in node.attrs}
             terms.append(conv(b, x, tile, pads=before + after, **settings))
     if not terms:
         raise Refusal("its windows meet nothing but padding")
-    y, bias = reduce(partial(b.op, "Add"), terms), node.input(2)
-    if bias and (value := b.graph.value(bias)) is None:
-        raise Refusal("its bias is computed at run time")
-    return b.op("Add", y, value.reshape(1, -1, 1, 1)) if bias and value is not None else y
+    y = reduce(partial(b.op, "Add"), terms)
+    if node.input(2):
+        bias = required_value(b.graph, node.inputs[2], "its bias is computed at run time")
+        y = b.op("Add", y, bias.reshape(1, -1, 1, 1))
+    return y

@@ -30,7 +30,8 @@ def forms(sampling: Sampling) -> Iterator[Emit]:
 def _emit(b: Builder, x: str, position: int, axis: Axis, stretch: Sampling, shifts: list[int], by_sizes: bool) -> str:
     def diagonal(shift: int) -> str:
         y = _shifted(b, x, position, shift)
-        y = resize(b, y, REPEAT, stretch, by_sizes) if stretch.resized else y
+        if stretch.resized:
+            y = resize(b, y, REPEAT, stretch, by_sizes)
         return b.op("Mul", y, weights(b, x, along(position, axis.at(stretch.axes[position].index + shift))))
 
     return reduce(partial(b.op, "Add"), map(diagonal, shifts))

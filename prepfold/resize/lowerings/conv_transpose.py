@@ -26,17 +26,21 @@ def forms(sampling: Sampling) -> Iterator[Emit]:
         if all(each.filter.down == 1 for each in filtering) and any(each.filter.up > 1 for each in filtering):
             # Targets limit a ConvTranspose's pads, or want them equal, or are not known to take groups.
             crops = any(any(_kernel(each)[1]) for each in filtering)
-            for crop_by_slice, dense in product((False, True)[: 1 + crops], (False, True)):
-                yield partial(_emit, filtering=filtering, crop_by_slice=crop_by_slice, dense=dense)
+            for crop_by_slice, dense in product((False, True), repeat=2):
+                if crops or not crop_by_slice:
+                    yield partial(_emit, filtering=filtering, crop_by_slice=crop_by_slice, dense=dense)
 
 
 def _emit(b: Builder, x: str, filtering: Filtering, crop_by_slice: bool, dense: bool) -> str:
     (rows, row_crop), (columns, column_crop) = map(_kernel, filtering)
     check_size(len(rows) * len(columns))
-    kernel = (channel_by_channel if dense else for_each_channel)(b, x, np.outer(rows, columns)[None])
+    taps = np.outer(rows, columns)[None]
+    if dense:
+        kernel, group = channel_by_channel(b, x, taps), 1
+    else:
+        kernel, group = for_each_channel(b, x, taps), channels(b, x)
     strides = [each.filter.up for each in filtering]
     pads = [0] * 4 if crop_by_slice else onnx_pads([row_crop, column_crop])
-    group = 1 if dense else channels(b, x)
     y = conv(b, filtering.extend(b, x), kernel, "ConvTranspose", group=group, strides=strides, pads=pads)
     if crop_by_slice:
         crops = {2: row_crop, 3: column_crop}

@@ -18,7 +18,9 @@ def matmul_forms(sampling: Sampling) -> Iterator[Emit]:
 def _matmul(b: Builder, x: str, position: int, axis: Axis, rank: int) -> str:
     check_size(axis.size * axis.length)
     matrix = weights(b, x, axis.dense())[(None,) * (rank - 2)]
-    return b.op("MatMul", matrix, x) if position == 2 else b.op("MatMul", x, matrix.swapaxes(-1, -2))
+    if position == 2:
+        return b.op("MatMul", matrix, x)
+    return b.op("MatMul", x, matrix.swapaxes(-1, -2))
 
 
 def conv_forms(sampling: Sampling) -> Iterator[Emit]:

@@ -22,4 +22,4 @@ def _emit(b: Builder, x: str, filtering: Filtering) -> str:
     period = filtering.rows.filter.up
     y = b.op("DepthToSpace", polyphase_conv(b, x, filtering), blocksize=period, mode="CRD")
     partial_periods = {i: range(each.axis.size) for i, each in enumerate(filtering, 2) if each.axis.size % period}
-    return filtering.correct(b, b.slice(y, partial_periods) if partial_periods else y)
+    return filtering.correct(b, b.slice(y, partial_periods))

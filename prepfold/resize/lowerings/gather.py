@@ -8,7 +8,7 @@ import numpy as np
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, is_static
 from prepfold.resize.lowerings.common import Emit, channels, conv, for_each_channel, weights
-from prepfold.sampling.matrices import Axis, Floats, Indices, Sampling, along
+from prepfold.sampling.matrices import Axis, Floats, Indices, Sampling, along, consecutive_runs
 
 Fetch = Callable[[Builder, str, int, Indices], str]
 
@@ -31,7 +31,9 @@ def _emit(b: Builder, x: str, position: int, axis: Axis, fetch: Fetch, as_plane:
     y = fetch(b, x, position, axis.index.clip(0, axis.length - 1).ravel())
     if not axis.only_picks:
         factors = along(position, axis.weights)
-        y = b.op("Mul", y, weights(b, x, _over_plane(b, y, factors) if as_plane else factors))
+        if as_plane:
+            factors = _over_plane(b, y, factors)
+        y = b.op("Mul", y, weights(b, x, factors))
     if axis.taps == 1:
         return y
     window = along(position, np.ones(axis.taps))[0]
@@ -49,7 +51,7 @@ def _by_gather(b: Builder, x: str, position: int, index: Indices) -> str:
 
 
 def _by_slices(b: Builder, x: str, position: int, index: Indices) -> str:
-    runs = [range(int(run[0]), int(run[-1]) + 1) for run in np.split(index, np.flatnonzero(np.diff(index) != 1) + 1)]
+    runs = consecutive_runs(index)
     if len(runs) > _MAX_SLICES:
         raise Refusal(f"it would need {len(runs)} Slices")
     slices = {run: b.slice(x, {position: run}) for run in dict.fromkeys(runs)}

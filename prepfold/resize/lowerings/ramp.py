@@ -65,7 +65,10 @@ def _emit(b: Builder, x: str, rows: _Ramped, columns: _Ramped, stacked: bool) ->
     inputs, kernels = [], []
     for (row_gain, row_kernel), (column_gain, column_kernel) in product(rows.terms, columns.terms):
         gain = np.outer(row_gain, column_gain)[None, None]
-        inputs.append(b.op("Mul", x, weights(b, x, gain)) if gain.size > 1 else x)
+        if gain.size > 1:
+            inputs.append(b.op("Mul", x, weights(b, x, gain)))
+        else:
+            inputs.append(x)
         kernels.append(np.outer(row_kernel, column_kernel))
     spread = partial(
         conv, b, op="ConvTranspose", strides=[rows.stride, columns.stride], pads=onnx_pads([rows.crop, columns.crop])
