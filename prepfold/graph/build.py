@@ -173,13 +173,17 @@ class Builder:
         return self.op("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def transpose(self, x: str, perm: Sequence[int]) -> str:
-        return x if list(perm) == sorted(perm) else self.op("Transpose", x, perm=list(perm))
+        if list(perm) == sorted(perm):
+            return x
+        return self.op("Transpose", x, perm=list(perm))
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
         return self.op("Reshape", x, np.array(shape, np.int64))
 
     def concat(self, parts: Sequence[Operand], axis: int) -> str:
-        return self.operand(parts[0]) if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+        if len(parts) == 1:
+            return self.operand(parts[0])
+        return self.op("Concat", *parts, axis=axis)
 
     def slice(self, x: str, ranges: Mapping[int, range]) -> str:
         """Keep `ranges[axis]` of each axis."""

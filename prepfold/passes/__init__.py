@@ -1,1 +1,1 @@
-"""The rewrites, one module each. `pipeline` puts them in order."""
+"""The passes. `pipeline` puts them in order, and `manager` runs them."""

@@ -168,8 +168,9 @@ class Target(Chip):
     def _node_price(self, graph: Graph, node: Node) -> Price:
         cost = node_cost(graph, node, self.lanes, ELEMENT_BYTES[self.precision])
         score = self._score(node.op, cost)
-        verdict = self.judge(graph, node)
-        return Price(cost, score * verdict.penalty, (verdict,)) if verdict else Price(cost, score)
+        if verdict := self.judge(graph, node):
+            return Price(cost, score * verdict.penalty, (verdict,))
+        return Price(cost, score)
 
 
 def _signature(graph: Graph, node: Node) -> tuple[str, str]:

@@ -179,7 +179,9 @@ def _measure_noise(original: Original, comparisons: Sequence[_Comparison]) -> No
 
 def _tolerance(reference: Graph, candidate: Graph) -> float:
     activations = (name for name in reference.producers if not candidate.is_constant(name))
-    return FLOAT16_TOLERANCE if any(candidate.dtype(name) == np.float16 for name in activations) else FLOAT32_TOLERANCE
+    if any(candidate.dtype(name) == np.float16 for name in activations):
+        return FLOAT16_TOLERANCE
+    return FLOAT32_TOLERANCE
 
 
 def _is_dynamic(graph: Graph) -> bool:

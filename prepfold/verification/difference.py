@@ -91,7 +91,9 @@ def _fingerprint(values: Array) -> int:
     sample = values.ravel()[:: values.size // _SAMPLED | 1]
     if values.dtype.kind == "f":
         return zlib.crc32((sample + 0.0).data)  # Adding 0 turns -0 into 0.
-    return zlib.crc32(str(sample.tolist()).encode() if values.dtype.hasobject else sample.tobytes())
+    if values.dtype.hasobject:
+        return zlib.crc32(str(sample.tolist()).encode())
+    return zlib.crc32(sample.tobytes())
 
 
 def _outline(value: Any) -> list[tuple[int, ...]] | None:

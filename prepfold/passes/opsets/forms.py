@@ -60,10 +60,12 @@ def _check_control_flow(move: Move, node: Node) -> None:
 def _same_op(move: Move, b: Builder, node: Node) -> None:
     moved = input_parameters(node.op, move.old.opset) != input_parameters(node.op, move.new.opset)
     moved = moved or (node.op == "Pad" and bool(node.input(3)) and move.drops_below(18))
-    given = parameters(move.old, node) if moved else dict(node.attrs)
+    inputs, given = node.inputs, dict(node.attrs)
+    if moved:
+        inputs, given = node.inputs[:1], parameters(move.old, node)
     if adjust := ADJUSTMENTS.get(node.op):
         adjust(move, node, given)
-    _write(move, b, node, node.inputs[:1] if moved else node.inputs, given)
+    _write(move, b, node, inputs, given)
 
 
 def _write(move: Move, b: Builder, node: Node, inputs: tuple[Operand, ...], given: Parameters) -> None:

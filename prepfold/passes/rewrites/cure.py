@@ -54,7 +54,9 @@ def dims(graph: Graph, name: str) -> list[int]:
 
 
 def shaped(b: Builder, x: str, shape: Sequence[int]) -> str:
-    return x if b.shape(x) == tuple(shape) else b.reshape(x, shape)
+    if b.shape(x) == tuple(shape):
+        return x
+    return b.reshape(x, shape)
 
 
 def scaled(b: Builder, x: str, factor: float) -> str:
