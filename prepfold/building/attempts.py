@@ -9,7 +9,7 @@ from prepfold.building.source import SourceModel
 from prepfold.graph import Graph, Node
 from prepfold.passes.cutting.end import is_heavy
 from prepfold.passes.job import Job
-from prepfold.passes.manager import final, run_passes
+from prepfold.passes.manager import run_passes
 from prepfold.results import CompiledLayer
 from prepfold.targets.verdicts import Source, Verdict
 from prepfold.verification.compare_points import computes_alike
@@ -83,7 +83,7 @@ class Attempts:
     def _is_worth_trying(self, job: Job) -> bool:
         if len(self.trials) >= MOST_ATTEMPTS:
             return False
-        graph = final(run_passes(self.source.original, job, self.source.own))
+        graph = run_passes(self.source.original, job, self.source.own).graph
         tried = (each.model.graph for each in self.trials)
         return not any(
             len(each.nodes) == len(graph.nodes) and each.metadata == graph.metadata and computes_alike(each, graph)

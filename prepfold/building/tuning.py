@@ -69,7 +69,7 @@ class Tuner:
         for name in (EQUALIZE, SCALE_PARTS):
             self.say(f"Forecasting what {name} would gain")
             model = self.source.lowered(replace(best.job, balancing=frozenset((*changes, name)), calibration=samples))
-            if model.outcomes[name].changes:
+            if model.run.outcomes[name].changes:
                 least_db = least_db or forecast_db(best, samples)
                 if (db := forecast_db(model, samples)) > least_db + _WORTH_A_BUILD_DB:
                     best, changes, least_db = model, (*changes, name), db

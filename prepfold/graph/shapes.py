@@ -10,12 +10,10 @@ import onnx
 from onnx import numpy_helper
 
 from prepfold.graph.ir import UNNAMED, Dim, Graph, Node, Shape, is_static, tensor_type
+from prepfold.graph.ops import CONVS, FUSED_OPS, RESIZE_OPS
 from prepfold.graph.proto import LARGE, node_proto
 
-RESIZE_OPS = ("Resize", "Upsample")
-FUSED_OPS = {"com.microsoft.FusedConv": "Conv", "com.microsoft.FusedGemm": "Gemm"}
-"""onnxruntime's ops that are a standard one followed by an activation."""
-_TYPED_BY_SHAPES = {"Conv", "ConvTranspose", "Gather", "MatMul", "Add", "Mul"}
+_TYPED_BY_SHAPES = {*CONVS, "Gather", "MatMul", "Add", "Mul"}
 """Common ops whose inference is not worth handing constants to."""
 
 
@@ -71,10 +69,13 @@ def _scaled_shape(graph: Graph, node: Node) -> Shape | None:
         return None
     if (scales := resize_scales(graph, node, len(shape))) is None:
         return _sized_shape(graph, node, shape)
-    return tuple(
-        dim if scale == 1 else scaled_length(dim, scale) if isinstance(dim, int) else f"{UNNAMED}{dim}*{scale}"
-        for dim, scale in zip(shape, scales, strict=True)
-    )
+    return tuple(_scaled_dim(dim, scale) for dim, scale in zip(shape, scales, strict=True))
+
+
+def _scaled_dim(dim: Dim, scale: float) -> Dim:
+    if scale == 1:
+        return dim
+    return scaled_length(dim, scale) if isinstance(dim, int) else f"{UNNAMED}{dim}*{scale}"
 
 
 def _sized_shape(graph: Graph, node: Node, shape: Shape) -> Shape | None:

@@ -43,7 +43,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class _Cure:
+class _Candidate:
     builder: Builder
     summary: str
     replaced: tuple[Node, ...]
@@ -59,8 +59,14 @@ class _Cure:
 
 def legalize(graph: Graph, job: Job, lead: type[Rewrite], rewrites: Sequence[type[Rewrite]]) -> Outcome:
     """Cure the nodes that `lead` is called for, by any chain of `rewrites`."""
-    driver, is_called_for = _Driver(job, rewrites), lead(job).is_called_for
-    return rewrite_each(graph, job, lead.ops, lambda b, n: driver.rewrite(b, n) if is_called_for(graph, n) else None)
+    driver, leader = _Driver(job, rewrites), lead(job)
+
+    def rewrite(b: Builder, node: Node) -> Change | None:
+        if not leader.is_called_for(graph, node):
+            return None
+        return driver.rewrite(b, node)
+
+    return rewrite_each(graph, job, lead.ops, rewrite)
 
 
 class _Driver:
@@ -83,14 +89,16 @@ class _Driver:
             caveats=cure.caveats,
         )
 
-    def cheapest(self, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None = None) -> _Cure | None:
+    def cheapest(
+        self, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None = None
+    ) -> _Candidate | None:
         """None if no rewrite is called for. `chain` has the kinds whose rewriting led to this node of `parent`."""
-        cures: list[_Cure] = []
+        cures: list[_Candidate] = []
         reasons: list[str] = []
         for rewrite in self.rewrites:
             if node.kind in rewrite.ops and rewrite.is_called_for(graph, node):
                 attempts = list(self.attempts(rewrite, graph, node, chain, parent))
-                cures += [each for each in attempts if isinstance(each, _Cure)]
+                cures += [each for each in attempts if isinstance(each, _Candidate)]
                 # A rewrite's later drafts are variations on its first, whose refusal says the most.
                 reasons += [str(each) for each in attempts if isinstance(each, Refusal)][:1]
         if reasons and not cures:
@@ -99,7 +107,7 @@ class _Driver:
 
     def attempts(
         self, rewrite: Rewrite, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None
-    ) -> Iterator[_Cure | Refusal]:
+    ) -> Iterator[_Candidate | Refusal]:
         try:
             drafts = list(rewrite.drafts(graph, node))
         except Refusal as refusal:
@@ -119,7 +127,7 @@ class _Driver:
                 yield refusal
 
     def check_reach(self, b: Builder, node: Node, parent: Builder | None) -> None:
-        for block in b.base.body.wiring.inner_blocks if b.superseded else ():
+        for block in b.base.body.wiring.inner_blocks:
             if node not in block.nodes and any(later in block.nodes for later in b.superseded):
                 raise Refusal("its reader is in a branch or loop, and would then run for every input")
         for other in (*b.bypassed, *b.superseded):
@@ -128,24 +136,26 @@ class _Driver:
             if other.label in self.kept:
                 raise Refusal(f"--keep asks to leave {other.label}")
 
-    def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _Cure:
+    def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _Candidate:
         """A draft, with its own nodes cured in turn."""
         steps, refusals, graph = [summary], {}, b.in_context(node)
-        for inner in b.working_nodes if len(chain) < _LONGEST_CHAIN else ():
+        for inner in b.working_nodes:
+            if len(chain) >= _LONGEST_CHAIN or inner.kind in chain or inner not in b.nodes:
+                continue
             try:
-                if inner.kind not in chain and inner in b.nodes and (cure := self.cheapest(graph, inner, chain, b)):
+                if cure := self.cheapest(graph, inner, chain, b):
                     b.splice(cure.builder, inner)
                     steps.append(cure.summary)
                     graph = b.in_context(node)
             except Refusal as refusal:
                 refusals[inner] = f" It stays, since {refusal}."
         prices = {inner: self.target.price(graph, [inner]) for inner in b.working_nodes}
-        caveats = [
-            f"{inner.op}: " * (verdict.status in ILLEGAL) + verdict.reason + refusals.get(inner, "")
-            for inner, price in prices.items()
-            for verdict in price.objections
-        ]
+        caveats = []
+        for inner, price in prices.items():
+            for verdict in price.objections:
+                prefix = f"{inner.op}: " if verdict.status in ILLEGAL else ""
+                caveats.append(prefix + verdict.reason + refusals.get(inner, ""))
         replaced = (*b.bypassed, node, *b.superseded)
         before = sum((self.settled.get(each) or self.target.price(b.base, [each]) for each in replaced), Price())
         summary, after = "; ".join(dict.fromkeys(steps)), sum(prices.values(), Price())
-        return _Cure(b, summary, replaced, before, after, tuple(dict.fromkeys(caveats)))
+        return _Candidate(b, summary, replaced, before, after, tuple(dict.fromkeys(caveats)))

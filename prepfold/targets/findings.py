@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.patterns import QUANTIZERS
+from prepfold.graph.ops import QUANTIZERS, SHAPE_QUERIES
 from prepfold.results import Finding
 from prepfold.targets.target import Target
 from prepfold.targets.verdicts import STATUSES, Verdict
@@ -52,9 +52,8 @@ class Judged:
         if quantizers := [node for node in objections if node.kind in QUANTIZERS]:
             worst = max(quantizers, key=lambda node: objections[node].severity)
             reason = f"The model is already quantized, by {len(quantizers)} nodes like this. {objections[worst].reason}"
-            objections = {node: each for node, each in objections.items() if node not in quantizers} | {
-                worst: replace(objections[worst], reason=reason)
-            }
+            summary = replace(objections[worst], reason=reason)
+            objections = {node: each for node, each in objections.items() if node not in quantizers} | {worst: summary}
         return {node: finding(self.target, node.label, node.op, verdict) for node, verdict in objections.items()}
 
 
@@ -64,7 +63,7 @@ def _working_nodes(graph: Graph) -> list[Node]:
     working = []
     for node in graph.nodes:
         on_shapes = node.reads and all(name in ahead or graph.is_constant(name) for name in node.reads)
-        if on_shapes or node.kind in ("Shape", "Size", "Constant"):
+        if on_shapes or node.kind in (*SHAPE_QUERIES, "Constant"):
             ahead.update(node.outputs)
         else:
             working.append(node)

@@ -10,6 +10,7 @@ import numpy as np
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Graph, Node
 from prepfold.graph.build import absorb, inheriting, renamed
+from prepfold.graph.ops import QUANTIZERS
 from prepfold.passes.base import Outcome
 from prepfold.passes.folding import quantized
 from prepfold.passes.folding.frames import frame_types, pending_input
@@ -21,7 +22,7 @@ from prepfold.preprocess.affine import color_map
 from prepfold.preprocess.description import Description
 from prepfold.results import Change, Placement
 
-LAYERS: dict[str, FoldRule] = {
+_FOLD_RULES: dict[str, FoldRule] = {
     "Conv": fold_into_conv,
     "com.microsoft.FusedConv": fold_into_conv,
     "Gemm": fold_into_gemm,
@@ -29,7 +30,7 @@ LAYERS: dict[str, FoldRule] = {
     "com.microsoft.FusedGemm": fold_into_gemm,
     "QLinearConv": quantized.fold_into_qlinear_conv,
 }
-_CONDUITS = ("Flatten", "Reshape", "QuantizeLinear", "DequantizeLinear", "Gather")
+_CONDUITS = ("Flatten", "Reshape", *QUANTIZERS, "Gather")
 """Ops that the rule for a later node looks back through."""
 
 
@@ -92,7 +93,10 @@ class _Walk:
         p = b.pending[expected] = pending_input(b, self.name, d, self.job.target, clips=not self.drops_clip)
         quantizers = [node for node in b.base.consumers[expected] if node.kind == "QuantizeLinear"]
         delicate = p.raw == self.name and any(quantized.rounds_at_ties(b, p, node) for node in quantizers)
-        b.alias(_to_the_letter(b, p, d) if delicate else b.explicit(p), expected)
+        if delicate:
+            b.alias(_to_the_letter(b, p, d), expected)
+        else:
+            b.alias(b.explicit(p), expected)
         return b
 
     def visit(self, node: Node) -> None:
@@ -102,9 +106,9 @@ class _Walk:
             for name, p in zip(node.outputs, STEPS[node.kind](b, node), strict=True):
                 b.pending[name] = p
                 b.alias(b.explicit(p), name)
-        elif node.kind in LAYERS:
+        elif node.kind in _FOLD_RULES:
             dequantized = node.kind == "Conv" and b.base.made_by(node.inputs[0], "DequantizeLinear")
-            layer = quantized.fold_into_qdq_conv if dequantized else LAYERS[node.kind]
+            layer = quantized.fold_into_qdq_conv if dequantized else _FOLD_RULES[node.kind]
             self.folded[node] = layer(b, node, self.job)
             b.bind(self.folded[node].result, node.output)
         else:
@@ -114,7 +118,7 @@ class _Walk:
         """A rule replaces its node, and the conduits that it looks back through."""
         if node.label in self.job.request.keep:
             raise Refusal(f"--keep asks to leave {node.label}")
-        for name in node.inputs if self.job.request.keep else ():
+        for name in node.inputs:
             if name not in self.b.pending and (conduit := self.b.base.made_by(name, *_CONDUITS)):
                 self.check_kept(conduit)
 
@@ -163,13 +167,14 @@ class _Walk:
         obstacles = self.obstacles(result)
         if self.job.request.preprocess == "insert":
             arithmetic = "nodes", "as --preprocess insert asks"
+        elif obstacles and layers:
+            arithmetic = "nodes", f"not folded into {'; '.join(obstacles)} (folded into {layers})"
         elif obstacles:
-            arithmetic = (
-                "nodes",
-                f"not folded into {'; '.join(obstacles)}" + (f" (folded into {layers})" if layers else ""),
-            )
+            arithmetic = "nodes", f"not folded into {'; '.join(obstacles)}"
+        elif layers:
+            arithmetic = "weights", layers
         else:
-            arithmetic = ("weights", layers) if layers else ("nowhere", "it cancels against the model's own")
+            arithmetic = "nowhere", "it cancels against the model's own"
         added = self.added_ops(result)
         found = []
         for step, what in self.description.steps().items():
@@ -191,13 +196,9 @@ def _to_the_letter(b: StemBuilder, p: Pending, d: Description) -> str:
     scale, zero = d.dequantization
     x = b.explicit(p.mapped(color_map(d.source_format, d.model_color)))
     laid_out = replace(p, raw=x, raw_axis=p.axis)
-    for op, values, neutral in (
-        ("Sub", zero, 0),
-        ("Mul", scale, 1),
-        ("Div", d.divisor, 1),
-        ("Sub", d.mean, 0),
-        ("Div", d.std, 1),
-    ):
+    steps = [("Sub", zero), ("Mul", scale), ("Div", d.divisor), ("Sub", d.mean), ("Div", d.std)]
+    for op, values in steps:
+        neutral = 0 if op == "Sub" else 1
         if (np.array(values) != neutral).any():
             x = b.op(op, x, b.per_channel(laid_out, np.array(values)))
     return x

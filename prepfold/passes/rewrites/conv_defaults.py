@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from prepfold.graph import Builder, Graph, Node, is_static
+from prepfold.graph.ops import CONVS
+from prepfold.graph.parameters import kernel_shape
 from prepfold.passes.driver import Rewrite
 
 
 class ConvDefaults(Rewrite):
-    ops = ("Conv", "ConvTranspose")
+    ops = CONVS
 
     def is_called_for(self, graph: Graph, node: Node) -> bool:
         if not (missing := _left_out(graph, node)) or not super().is_called_for(graph, node):
@@ -22,7 +24,7 @@ class ConvDefaults(Rewrite):
 
 
 def _left_out(graph: Graph, node: Node) -> dict[str, list[int]]:
-    kernel = list(node.attrs.get("kernel_shape") or (graph.shape(node.input(1)) or ())[2:])
+    kernel = kernel_shape(graph, node)
     if not kernel or not is_static(kernel):
         return {}
     defaults = {"kernel_shape": list(map(int, kernel)), "strides": [1] * len(kernel), "dilations": [1] * len(kernel)}
