@@ -1,65 +1,97 @@
-"""A converted model's int8 replica, calibrated on the user's pictures."""
+"""What the int8 simulator says of a lowered model, calibrated on the user's pictures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
-from prepfold.building.samples import TestSet
+from prepfold.building.judging import accuracy_of
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.graph.threads import in_parallel
+from prepfold.inputs.feeds import Feeds
 from prepfold.io.picture_sets import Sample
 from prepfold.quantization.blame import worst_first
 from prepfold.quantization.coverage import Look, warnings_about
-from prepfold.quantization.losses import Losses
-from prepfold.quantization.replica import Replica, Tensors
+from prepfold.quantization.layers import QuantizedGraph
+from prepfold.quantization.losses import Losses, affordable, decibels
+from prepfold.quantization.plan import Plan
+from prepfold.quantization.simulator import Simulator
+from prepfold.quantization.statistics import Collector, Tensors, over_all
+from prepfold.quantization.widening import Widening
 from prepfold.results import Forecast
-from prepfold.targets.int8 import Scheme
+
+_PICTURES_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
-class Forecaster:
-    converted: LoweredModel
-    replica: Replica
-    calibration: Sequence[Tensors]
-    ranges: Array
-
-    @staticmethod
-    def of(converted: LoweredModel, calibration: Sequence[Sample], scheme: Scheme | None = None) -> "Forecaster":
-        replica = Replica(converted.graph, scheme or converted.job.target.scheme)
-        feeds = TestSet(converted, calibration, "calibration").feeds(converted.graph)
-        replica.calibrate(ranges := _ranges(replica, feeds))
-        return Forecaster(converted, replica, feeds, ranges)
-
-    def losses(self, pictures: Sequence[Tensors] = ()) -> Losses:
-        return Losses(self.replica, self.converted.tail, pictures or self.calibration).affordable()
-
-    def forecast(self, tests: TestSet, notes: Sequence[str]) -> Forecast:
-        graph, target = self.converted.graph, self.converted.job.target
-        feeds = tests.feeds(graph)
-
-        def outputs(each: Tensors) -> Tensors:
-            values = self.replica.rounded({name: each[name] for name in graph.inputs})
-            return {name: values[name] for name in graph.outputs}
-
-        if (accuracy := tests.accuracy(in_parallel(outputs, feeds))) is None:
-            raise InputError("onnxruntime cannot run the model's tail on int8 results. Try --cut none.")
-        others = feeds if tests.source == "images" else []
-        looks = ([Look.of(each[graph.inputs[0]]) for each in some] for some in (self.calibration, others))
-        doubts = warnings_about(self.ranges, _ranges(self.replica, others) if others else None, *looks)
-        return Forecast(
-            outputs=accuracy.outputs,
-            pictures=accuracy.pictures,
-            judged_on=accuracy.judged_on,
-            target=target.name,
-            scheme=str(target.scheme),
-            calibration_pictures=len(self.calibration),
-            layers=worst_first(self.losses(feeds)),
-            warnings=(*notes, *doubts),
-        )
+def forecast_db(model: LoweredModel, samples: Sequence[Sample]) -> float:
+    """The mean signal to noise under the model's plan, on a few of the samples that calibrate it."""
+    return decibels(_calibrated(model, _quantized(model), Plan.of(model.graph), samples).whole)
 
 
-def _ranges(replica: Replica, pictures: Sequence[Tensors]) -> Array:
-    return np.array(in_parallel(lambda feeds: replica.extremes(replica.exact(feeds)), pictures))
+def widening(model: LoweredModel, samples: Sequence[Sample]) -> Widening:
+    """Its plans are the model's own, with other nodes in 16 bits."""
+    target, plan = model.job.target, replace(Plan.of(model.graph), wide=())
+    quantized = QuantizedGraph(model.graph, target.scheme.for_widening())
+    return Widening(_calibrated(model, quantized, plan, samples), target.lanes)
+
+
+def forecast(
+    model: LoweredModel, calibration: Sequence[Sample], tests: Sequence[Sample], source: str, notes: Sequence[str]
+) -> Forecast:
+    quantized, feeds = _quantized(model), model.feeds(tests)
+    collector = Collector(model.graph, quantized.tensors)
+    ranges, looks = _surveyed(collector, model.feeds(calibration), model.graph.inputs[0])
+    if source == "images":
+        test_ranges, test_looks = _surveyed(collector, feeds, model.graph.inputs[0])
+        doubts = warnings_about(ranges, test_ranges, looks, test_looks)
+    else:
+        doubts = warnings_about(ranges, None, looks)
+    losses = _losses(model, quantized, Plan.of(model.graph), ranges, feeds)
+    layers = worst_first(losses)
+    accuracy = accuracy_of(model, tests, _simulated(losses.simulator, feeds), source)
+    if accuracy is None:
+        raise InputError("onnxruntime cannot run the model's tail on int8 results. Try --cut none.")
+    return Forecast(
+        outputs=accuracy.outputs,
+        pictures=accuracy.pictures,
+        judged_on=accuracy.judged_on,
+        target=model.job.target.name,
+        scheme=str(model.job.target.scheme),
+        calibration_pictures=len(calibration),
+        layers=layers,
+        warnings=(*notes, *doubts),
+    )
+
+
+def _quantized(model: LoweredModel) -> QuantizedGraph:
+    scheme = model.job.target.scheme
+    if Plan.of(model.graph).wide:
+        scheme = scheme.for_widening()
+    return QuantizedGraph(model.graph, scheme)
+
+
+def _calibrated(model: LoweredModel, quantized: QuantizedGraph, plan: Plan, samples: Sequence[Sample]) -> Losses:
+    feeds = model.feeds(samples)
+    return _losses(model, quantized, plan, Collector(model.graph, quantized.tensors).ranges(feeds), feeds)
+
+
+def _losses(model: LoweredModel, quantized: QuantizedGraph, plan: Plan, ranges: Array, feeds: Feeds) -> Losses:
+    simulator = Simulator(quantized, dict(zip(quantized.tensors, over_all(ranges), strict=True)), plan)
+    return Losses(simulator, model.tail, [feeds[number] for number in affordable(quantized, len(feeds))])
+
+
+def _surveyed(collector: Collector, pictures: Feeds, image: str) -> tuple[Array, list[Look | None]]:
+    ranges, looks = [], []
+    for feeds in pictures:
+        ranges.append(collector.ranges([feeds]))
+        looks.append(Look.of(feeds[image]))
+    return np.concatenate(ranges), looks
+
+
+def _simulated(simulator: Simulator, pictures: Feeds) -> Iterator[Tensors]:
+    remaining = iter(pictures)
+    while some := list(islice(remaining, _PICTURES_AT_ONCE)):
+        yield from in_parallel(lambda feeds: simulator.rounded(feeds, simulator.model.graph.outputs), some)

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from PIL import Image
 
+from prepfold.building.judging import accuracy_of
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph
-from prepfold.graph.runtime import RunError, Session
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.feeds import calibration_set
 from prepfold.io.picture_sets import Sample
-from prepfold.quantization.fidelity import fidelity
 from prepfold.results import Accuracy
 from prepfold.vendors.base import Tensors
 from prepfold.verification.probes import synthetic_picture
@@ -77,19 +76,4 @@ class TestSet:
 
     def accuracy(self, simulated: Sequence[Tensors]) -> Accuracy | None:
         """Of the body's outputs in a simulator, put through the tail. None if a model did not run."""
-        if len(simulated) != len(self.samples):
-            return None
-        body, tail, earlier = self.converted.graph, self.converted.cut.tail, self.converted.given_tail
-        handed: list[Tensors] = [{n: each[n].astype(body.dtype(n)) for n in body.outputs} for each in simulated]
-        feeds = self.feeds(self.converted.prepared)
-
-        def through(graph: Graph, results: Sequence[Tensors]) -> list[Tensors]:
-            return list(map(Session(graph).run, ({**a, **b} for a, b in zip(feeds, results, strict=True))))
-
-        try:
-            exact, handed = through(self.converted.prepared, feeds), through(tail, handed) if tail else handed
-            if earlier and earlier.inputs == body.outputs:
-                exact, handed = through(earlier, exact), through(earlier, handed)
-        except RunError:
-            return None
-        return Accuracy(outputs=tuple(fidelity(exact, handed)), pictures=len(exact), judged_on=self.source)
+        return accuracy_of(self.converted, self.samples, simulated, self.source)

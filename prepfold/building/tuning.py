@@ -8,14 +8,12 @@ from math import inf
 
 from prepfold.building.attempts import Search, Trial
 from prepfold.building.compiler import Compiler
-from prepfold.building.forecasting import Forecaster
+from prepfold.building.forecasting import forecast_db, widening
 from prepfold.building.goal import Goal, mean_db, setback
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.runtime import RunError
 from prepfold.passes.balancing import EQUALIZE, SCALE_PARTS
-from prepfold.quantization.losses import decibels
 from prepfold.quantization.plan import Plan
-from prepfold.quantization.widening import Wide, Widening
 from prepfold.results import Candidate
 
 _WORTH_A_BUILD_DB = 0.3
@@ -111,18 +109,18 @@ class Tuner:
         if target.scheme.wide == "none" or cost is None or (allowed := allowed - (cost - 1)) <= 0:
             return
         self.search.say("Forecasting which layers to keep in 16 bits")
-        forecaster = Forecaster.of(base.converted, self.workshop.pictures.calibration, target.scheme.for_widening())
-        widening, tried, extra = Widening(forecaster.losses(), target.lanes), [Wide()], _AIM * allowed
-        while len(tried) <= _MOST_PLANS and (wide := widening.within(extra)) not in tried:
-            tried.append(wide)
-            change = f"{len(wide)} layer{'s' * (len(wide) > 1)} in 16 bits"
-            yield Proposal(replace(base.converted, plan=Plan(wide=widening.nodes(wide))), (*base.changes, change))
+        plans, tried, extra = widening(base.converted, self.workshop.pictures.calibration), [Plan()], _AIM * allowed
+        while len(tried) <= _MOST_PLANS and (plan := plans.within(extra)).wide and plan not in tried:
+            tried.append(plan)
+            count = plans.layers(plan)
+            change = f"{count} layer{'s' * (count > 1)} in 16 bits"
+            yield Proposal(replace(base.converted, plan=plan), (*base.changes, change))
             last = self.judged[-1]
             spent = (last.candidate.cost or cost) - cost
             if last.is_usable and (spent > _WELL_SPENT * allowed or self._seconds_left() < last.trial.seconds):
                 return
             is_faulty = not last.is_usable and spent <= allowed
-            extra = widening.extra(wide) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
+            extra = plans.extra(plan) * (0.5 if is_faulty else _AIM * allowed / max(spent, allowed / 4))
 
     def _recalibrated(self) -> Iterator[Proposal]:
         base, usual = self._leader, self.judged[0].trial.seconds
@@ -135,7 +133,7 @@ class Tuner:
             yield Proposal(converted, (*base.changes, f"calibrator {name}"), round(left, 1))
 
     def _forecast(self, converted: LoweredModel) -> float:
-        return decibels(Forecaster.of(converted, self.workshop.pictures.calibration).losses().whole)
+        return forecast_db(converted, self.workshop.pictures.calibration)
 
     def _judge(self, proposal: Proposal, trial: Trial) -> None:
         plain, compilation = (self.judged[0].trial if self.judged else trial), trial.compiled.compilation

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prepfold.building.forecasting import Forecaster
+from prepfold.building.forecasting import forecast
 from prepfold.building.samples import TestSet
 from prepfold.building.setup import NO_CALIBRATION, start, with_static_shapes
 from prepfold.conversion.lowered import LoweredModel
@@ -59,7 +59,7 @@ def accuracy(
         notes = [*given.notes, *doubts_about_file(request, original.inputs)]
         notes += [each for outcome in converted.outcomes.values() for each in outcome.warnings]
         try:
-            forecaster = Forecaster.of(converted, calibrating.samples)
-            return forecaster.forecast(TestSet.of(converted, given.pictures, Path()), notes)
+            tests = TestSet.of(converted, given.pictures, Path())
+            return forecast(converted, calibrating.samples, tests.samples, tests.source, notes)
         except RunError as error:
             raise InputError(f"A forecast runs the model, and onnxruntime cannot: {error}.") from error

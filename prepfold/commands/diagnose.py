@@ -15,13 +15,14 @@ from threadpoolctl import threadpool_limits
 from prepfold.diagnosis.board_input import check_buffer
 from prepfold.diagnosis.camera import Camera
 from prepfold.diagnosis.catalogue import ways_to_err
-from prepfold.diagnosis.conclusion import diagnosis, is_left_to_noise, with_swamped
+from prepfold.diagnosis.conclusion import diagnosis, is_left_to_noise, with_underflows
 from prepfold.diagnosis.dumps import Dump
 from prepfold.diagnosis.faults import UNRELATED
 from prepfold.diagnosis.parts import in_parts
 from prepfold.diagnosis.readings import Evidence, Reading
 from prepfold.diagnosis.replay import Replay, Shot, feeds
 from prepfold.diagnosis.search import search
+from prepfold.diagnosis.simulations import FLOAT
 from prepfold.diagnosis.trials import Trials
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
@@ -43,7 +44,6 @@ from prepfold.passes.prepare import fold_constants, inline_functions, pin_shapes
 from prepfold.passes.rewrites.decompose import unfuse
 from prepfold.preprocess.record import Record
 from prepfold.quantization.intervals import Intervals
-from prepfold.quantization.simulator import FLOAT
 from prepfold.results import Diagnosis
 from prepfold.vendors.buffers import DTYPES
 
@@ -112,14 +112,14 @@ def diagnose(
         replay = _replay(graph, cameras, shots, pictures.files, progress, ending)
         scored = Intervals(joined(replay.graph, ending) if ending else replay.graph).scored
         whole = _evidence(values.listed(board_output), replay.outputs((), FLOAT), dtype, quant, scored)
-        evidence, swamped = in_parts(list(whole))
+        evidence, underflows = in_parts(list(whole))
         # A mistake is made on all image inputs alike, as one piece of code would make it.
         scene = next(iter(cameras.values())).scene([n for n in replay.graph.body.nodes if n.kind in RESIZE_OPS])
         with threadpool_limits(1, "blas"):  # Its threads spin between calls, on the cores that the trials need.
             explanations = search(Trials(evidence, replay.outputs, progress), list(ways_to_err(scene)), pairs, replay)
         vendor = chip.vendor if chip else None
         result = diagnosis(evidence, explanations, replay.outputs([UNRELATED], FLOAT), vendor)
-        result = with_swamped(result, swamped, vendor)
+        result = with_underflows(result, underflows, vendor)
     except RunError as error:
         raise InputError(
             f"onnxruntime cannot run the model on these pictures: {error}. Check --input-shape."

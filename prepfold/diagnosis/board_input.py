@@ -14,13 +14,13 @@ from prepfold.diagnosis.faults import UNRELATED, Fault
 from prepfold.diagnosis.fit import Outputs
 from prepfold.diagnosis.readings import Evidence, Reading
 from prepfold.diagnosis.search import search
+from prepfold.diagnosis.simulations import FLOAT, Simulation
 from prepfold.diagnosis.trials import Trials
 from prepfold.graph import Array
 from prepfold.inputs.feeding import Feeding
 from prepfold.io.reading import PathLike, read_bytes
 from prepfold.options.choices import MODEL_COLORS
 from prepfold.preprocess.reference import model_input
-from prepfold.quantization.simulator import FLOAT, Simulation
 from prepfold.results import Diagnosis
 from prepfold.targets.files import Chip
 from prepfold.vendors.tensor_attributes import Attributes

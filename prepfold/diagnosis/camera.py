@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from prepfold.diagnosis.faults import Fault, Scene
+from prepfold.diagnosis.simulations import FLOAT, Simulation
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Node
 from prepfold.io.pictures import Picture
 from prepfold.options.choices import MODEL_COLORS
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
-from prepfold.quantization.simulator import FLOAT, Simulation
 
 _MOST_DITHERED = 38
 """Of 256 values, in each direction. Whole random bytes are much quicker to draw than a part of their range."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from prepfold.diagnosis.catalogue import BY_ID
 from prepfold.diagnosis.fit import Fit, Outputs, fit, kept
-from prepfold.diagnosis.parts import Swamped
+from prepfold.diagnosis.parts import Underflow
 from prepfold.diagnosis.ranking import Explanation
 from prepfold.diagnosis.readings import Evidence
 from prepfold.results import Cause, Diagnosis
@@ -53,12 +53,12 @@ def diagnosis(
     return Diagnosis(causes=tuple(causes[:_CAUSES_LISTED]), numbers=numbers, notes=tuple(notes))
 
 
-def with_swamped(result: Diagnosis, swamped: Sequence[Swamped], vendor: str | None) -> Diagnosis:
+def with_underflows(result: Diagnosis, underflows: Sequence[Underflow], vendor: str | None) -> Diagnosis:
     """`result` is about the rest of the outputs."""
-    if not swamped:
+    if not underflows:
         return result
     best = result.causes[0]
-    first = cause({"output-range": swamped[0].detail}, vendor, swamped[0].removed, best.residual**2, _CERTAIN)
+    first = cause({"output-range": underflows[0].detail}, vendor, underflows[0].removed, best.residual**2, _CERTAIN)
     if best.id not in ("none", "unexplained"):
         also, explanation = (best.id, *best.also), f"{first.explanation} {best.explanation}"
         first = replace(first, also=also, explanation=explanation, fix=f"{first.fix} {best.fix}")

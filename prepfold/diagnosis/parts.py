@@ -11,7 +11,7 @@ from prepfold.quantization.sharing import LEVELS, RUINED_RESULT, unequal_parts
 
 
 @dataclass(frozen=True)
-class Swamped:
+class Underflow:
     """A part that the board has rounded away, on a scale that the other part set."""
 
     detail: str
@@ -19,19 +19,19 @@ class Swamped:
     """The share of its squared error that such rounding explains."""
 
 
-def in_parts(evidence: Sequence[Evidence]) -> tuple[list[Evidence], list[Swamped]]:
-    """A swamped part is no evidence of anything else, and is left out."""
-    kept, swamped = [], []
+def in_parts(evidence: Sequence[Evidence]) -> tuple[list[Evidence], list[Underflow]]:
+    """A part that is rounded away is no evidence of anything else, and is left out."""
+    kept, underflows = [], []
     for each in evidence:
         whole = each.readings[0]
         parts = [
             replace(each, readings=[replace(reading, part=part) for reading in each.readings]) for part in _parts(each)
         ]
-        if parts and (found := _swamped(each.output, whole, parts[1].readings[0])):
-            swamped.append(found)
+        if parts and (found := _underflow(each.output, whole, parts[1].readings[0])):
+            underflows.append(found)
             parts.pop()
         kept += parts or [each]
-    return kept, swamped
+    return kept, underflows
 
 
 def _parts(evidence: Evidence) -> Iterator[Part]:
@@ -44,7 +44,7 @@ def _parts(evidence: Evidence) -> Iterator[Part]:
         yield from (Part(axis, large), Part(axis, ~large))
 
 
-def _swamped(name: str, whole: Reading, small: Reading) -> Swamped | None:
+def _underflow(name: str, whole: Reading, small: Reading) -> Underflow | None:
     assert whole.expected is not None
     ours, everything = small.table(whole.expected), whole.table(whole.expected)
     is_8_bits = whole.step and np.ptp(whole.levels) < (LEVELS + 2) * whole.step
@@ -54,4 +54,4 @@ def _swamped(name: str, whole: Reading, small: Reading) -> Swamped | None:
         return None
     before, after = (np.mean((small.theirs - each) ** 2) for each in (ours, np.rint(ours / whole.step) * whole.step))
     detail = f"{name!r} moves in steps of {whole.step:.3g}, and its smaller part gets {levels:.2g} of {LEVELS} levels"
-    return Swamped(detail, float(max(1 - after / before, 0)) if before else 0.0)
+    return Underflow(detail, float(max(1 - after / before, 0)) if before else 0.0)

@@ -8,8 +8,8 @@ import numpy as np
 from prepfold.diagnosis.discriminant import Discriminant
 from prepfold.diagnosis.faults import Fault
 from prepfold.diagnosis.fit import Fit, Run
+from prepfold.diagnosis.simulations import Simulation
 from prepfold.graph.threads import in_parallel
-from prepfold.quantization.simulator import Simulation
 
 Made = tuple[tuple[str, Fault], ...]
 """Mistakes by id, each with the way in which it is made."""

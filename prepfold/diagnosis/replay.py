@@ -1,13 +1,13 @@
 """Running the model, or a simulation of it, with some mistakes made."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache, partial
 from threading import RLock
 
-import numpy as np
-
+from prepfold.diagnosis.calibration import RAREST, Calibration, stand_ins
 from prepfold.diagnosis.camera import Camera
 from prepfold.diagnosis.faults import Fault
+from prepfold.diagnosis.simulations import FLOAT, QUANTIZERS, Quantizer, Simulation, surely_on_chip
 from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph
 from prepfold.graph.build import apply_edits
@@ -15,12 +15,14 @@ from prepfold.graph.runtime import Session
 from prepfold.io.pictures import Picture
 from prepfold.options.keywords import Progress
 from prepfold.preprocess.reference import as_graph_inputs
-from prepfold.quantization.calibration import RAREST, Calibration, stand_ins
-from prepfold.quantization.simulator import FLOAT, QUANTIZERS, Quantizer, Rounding, Simulation
+from prepfold.quantization.layers import QuantizedGraph
+from prepfold.quantization.simulator import Simulator, StepCache
+from prepfold.quantization.statistics import Collector, with_zero
 from prepfold.resize.lowerings import LOWERINGS
 from prepfold.resize.planner import Planner
 from prepfold.sampling.method import Method
 from prepfold.sampling.resize_node import read_resize
+from prepfold.targets.int8 import Scheme
 from prepfold.targets.target import Target
 
 Shot = Mapping[str, Array]
@@ -46,10 +48,11 @@ class Replay:
         self._tail = tail and Session(tail, threads=1)
         self.graph, self.cameras, self.shots, self._progress = graph, cameras, shots, progress
         self._calibrated_on = [self._shot_of(each) for each in calibrated_on]
-        self._rounding = Rounding(graph)
+        self._version = lru_cache(_SESSIONS_KEPT)(partial(_with_methods, graph))
         self._session = lru_cache(_SESSIONS_KEPT)(self._new_session)
+        self._quantized = lru_cache(_SESSIONS_KEPT * len(QUANTIZERS))(self._quantize)
+        self._steps = StepCache()
         self._calibration = cache(self._calibrate)
-        self._weights = cache(self._rounding.weights)
         self._making = RLock()
 
     @property
@@ -59,35 +62,55 @@ class Replay:
 
     def simulation(self, quantizer: Quantizer, seed: int) -> Simulation:
         calibration = self._calibration(())
-        trimming = calibration.trimming(self._trimmed, seed, quantizer.trims) if calibration.is_known else 0
-        return Simulation(quantizer, seed, tuple(calibration.widths(seed) + trimming))
+        widths = calibration.widths(seed)
+        if calibration.is_known:
+            widths = widths + calibration.trimming(self._trimmed, seed, quantizer.trims)
+        return Simulation(quantizer, seed, tuple(widths))
 
     def outputs(self, faults: Sequence[Fault], simulation: Simulation) -> list[dict[str, Array]]:
         """For each shot. Refuses mistakes that cannot be made here."""
-        methods = tuple(pair for fault in faults for pair in fault.resizes.items())
-        in_settings = tuple(fault for fault in faults if fault.stage and not fault.saturates)
         with self._making:
-            session, settings = self._session(methods, simulation.quantizer and simulation.quantizer.fuses), {}
-            if simulation.quantizer:
-                ranges = self._calibration(in_settings).ranges(simulation.widths)
-                settings = self._weights(simulation.quantizer) | self._rounding.grids(ranges)
-        found = [session.run(feeds(self.cameras, shot, faults, simulation) | settings) for shot in self.shots]
-        return [each | self._tail.run(each) for each in found] if self._tail else found
+            run = self._runner(faults, simulation)
+        found = [run(feeds(self.cameras, shot, faults, simulation)) for shot in self.shots]
+        if self._tail:
+            return [each | self._tail.run(each) for each in found]
+        return found
+
+    def _runner(self, faults: Sequence[Fault], simulation: Simulation) -> Callable[[Shot], dict[str, Array]]:
+        methods = tuple(pair for fault in faults for pair in fault.resizes.items())
+        if not simulation.quantizer:
+            return self._session(methods).run
+        model = self._quantized(methods, simulation.quantizer.scheme)
+        in_settings = tuple(fault for fault in faults if fault.stage and not fault.saturates)
+        ranges = self._calibration(in_settings).ranges(simulation.widths)
+        simulator = Simulator(model, dict(zip(self._collector.tensors, ranges, strict=True)), cache=self._steps)
+        return partial(simulator.rounded, wanted=self.graph.outputs)
 
     def _calibrate(self, in_settings: tuple[Fault, ...]) -> Calibration:
         """A converter calibrates through its own settings, right or wrong."""
-        shots: Iterable[Shot] = self._stand_ins
-        if known := self._calibrated_on:
-            shots = [known[at] for at in self._calibration(()).extremes()] if in_settings else self._progress(known)
-        return Calibration(self._ranges(shots, in_settings), bool(known))
+        shots: Iterable[Shot]
+        if not self._calibrated_on:
+            shots = self._stand_ins
+        elif in_settings:
+            shots = self._extreme_shots()
+        else:
+            shots = self._progress(self._calibrated_on)
+        return Calibration(self._ranges(shots, in_settings), bool(self._calibrated_on))
+
+    def _extreme_shots(self) -> list[Shot]:
+        return [self._calibrated_on[at] for at in self._calibration(()).extremes()]
+
+    @cached_property
+    def _collector(self) -> Collector:
+        return Collector(self.graph, surely_on_chip(self.graph))
 
     @cached_property
     def _trimmed(self) -> Array:
-        return self._ranges([self._calibrated_on[at] for at in self._calibration(()).extremes()], (), RAREST)
+        return self._ranges(self._extreme_shots(), (), RAREST)
 
     def _ranges(self, shots: Iterable[Shot], faults: Sequence[Fault], rarest: float = 0) -> Array:
         cameras = {name: camera.for_calibration for name, camera in self.cameras.items()}
-        return np.array([self._rounding.ranges(feeds(cameras, shot, faults), rarest) for shot in shots])
+        return with_zero(self._collector.ranges((feeds(cameras, shot, faults) for shot in shots), rarest))
 
     @cached_property
     def _stand_ins(self) -> list[Shot]:
@@ -99,9 +122,11 @@ class Replay:
         shot = self.shots[0]
         return {**shot, **{name: camera.fitted_like(picture, shot[name]) for name, camera in self.cameras.items()}}
 
-    def _new_session(self, methods: Methods, fuses: bool | None) -> Session:
-        graph = _with_methods(self.graph, methods) if methods else self.graph
-        return Session(graph if fuses is None else self._rounding.applied(graph, fuses), threads=1)
+    def _new_session(self, methods: Methods) -> Session:
+        return Session(self._version(methods), threads=1)
+
+    def _quantize(self, methods: Methods, scheme: Scheme) -> QuantizedGraph:
+        return QuantizedGraph(self._version(methods), scheme)
 
 
 def feeds(
@@ -110,11 +135,16 @@ def feeds(
     found = dict(shot)
     for name, camera in cameras.items():
         values = camera.graph_input(shot[name], faults, simulation)
-        found |= {name: values} if camera.own_stage else as_graph_inputs(name, values, camera.description)
+        if camera.own_stage:
+            found[name] = values
+        else:
+            found |= as_graph_inputs(name, values, camera.description)
     return found
 
 
 def _with_methods(graph: Graph, methods: Methods) -> Graph:
+    if not methods:
+        return graph
     planner = Planner(graph, {name: LOWERINGS[name] for name in ("rename", "gather")}, Target().price)
     edits = {}
     for name, method in methods:

@@ -10,13 +10,13 @@ import numpy as np
 
 from prepfold.diagnosis.faults import Fault
 from prepfold.diagnosis.ranking import Explanation, ranked, reranked
+from prepfold.diagnosis.simulations import COARSE, FLOAT, USUAL, Quantizer, Simulation
 from prepfold.diagnosis.trials import Trials
-from prepfold.quantization.simulator import FLOAT, Quantizer, Simulation
 
 Faults = Sequence[tuple[str, Fault]]
 
 
-class Simulator(Protocol):
+class Simulations(Protocol):
     @property
     def quantizers(self) -> Sequence[Quantizer]: ...
 
@@ -52,7 +52,7 @@ _PROMISING_PAIR = 0.9
 """The most that a pair may leave, against the best single mistake."""
 
 
-def search(trials: Trials, faults: Faults, pairs: bool, simulator: Simulator | None = None) -> list[Explanation]:
+def search(trials: Trials, faults: Faults, pairs: bool, simulator: Simulations | None = None) -> list[Explanation]:
     """No mistake, each mistake and the likeliest pairs, best first. Without `simulator`, there is no int8 noise."""
     nothing, *mistakes = trials.in_float([(), *((each,) for each in faults)])
     order = floats = ranked([nothing, *(replace(each, is_idle=_gives_the_same(each, nothing)) for each in mistakes)])
@@ -67,9 +67,11 @@ def _gives_the_same(first: Explanation, second: Explanation) -> bool:
     return all(map(np.array_equal, chain(*first.runs[FLOAT]), chain(*second.runs[FLOAT])))
 
 
-def _race(trials: Trials, floats: list[Explanation], simulator: Simulator) -> list[Explanation]:
-    entry = _SCREENING._replace(places=len(floats), margin=np.inf) if floats[0].fit.residual > _POOR else _SCREENING
-    usual, coarse = simulator.simulation(Quantizer(), 0), simulator.simulation(Quantizer(per_channel=False), 1)
+def _race(trials: Trials, floats: list[Explanation], simulator: Simulations) -> list[Explanation]:
+    entry = _SCREENING
+    if floats[0].fit.residual > _POOR:
+        entry = _SCREENING._replace(places=len(floats), margin=np.inf)
+    usual, coarse = simulator.simulation(USUAL, 0), simulator.simulation(COARSE, 1)
     [leader] = trials.on([FLOAT, usual], floats[:1])
     if floats[0].fit.plain < _FLOAT_BOARD * leader.fit.scatter:
         return floats
@@ -100,7 +102,7 @@ def _in_doubt(order: Sequence[Explanation], entry: _Round) -> list[Explanation]:
     return rivals[: entry.places]
 
 
-def _plausible_quantizers(trials: Trials, leaders: Sequence[Explanation], simulator: Simulator) -> list[Quantizer]:
+def _plausible_quantizers(trials: Trials, leaders: Sequence[Explanation], simulator: Simulations) -> list[Quantizer]:
     """One leader alone would choose the quantizer that flatters it."""
     residuals = {}
     for quantizer in simulator.quantizers:
@@ -114,13 +116,13 @@ def _pairs(
     trials: Trials, order: Sequence[Explanation], floats: Sequence[Explanation], faults: Faults
 ) -> list[Explanation]:
     leaders = [each.made[0] for each in order if each.made and not each.is_idle]
+    if not leaders:
+        return []
     # A Resize's mistake needs a session of its own, so only its likeliest forms get a partner.
     resizes = [each for each in leaders if each[1].resizes][:_PARTNERS]
     partners = [each for each in faults if not each[1].resizes] + resizes
     # With a second mistake missing, the wrong way of making the first may well be ahead.
-    firsts = (
-        leaders[:_PARTNERS] + [each for each in partners if each[0] == leaders[0][0]][:_PARTNERS] if leaders else []
-    )
+    firsts = leaders[:_PARTNERS] + [each for each in partners if each[0] == leaders[0][0]][:_PARTNERS]
     couples = {frozenset(pair): pair for pair in product(firsts, partners) if _can_combine(*pair)}
     to_beat = _PROMISING_PAIR * min(each.fit.residual for each in floats)
     promising = (each for each in trials.in_float(list(couples.values())) if each.fit.residual < to_beat)

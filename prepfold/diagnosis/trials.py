@@ -7,10 +7,10 @@ from prepfold.diagnosis.faults import Fault
 from prepfold.diagnosis.fit import Outputs, Run, fit, kept
 from prepfold.diagnosis.ranking import Explanation, Made
 from prepfold.diagnosis.readings import Evidence
+from prepfold.diagnosis.simulations import FLOAT, Simulation
 from prepfold.errors import Refusal
 from prepfold.graph.threads import in_parallel
 from prepfold.options.keywords import Progress
-from prepfold.quantization.simulator import FLOAT, Simulation
 
 
 @dataclass(frozen=True)

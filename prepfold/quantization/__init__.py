@@ -1,1 +1,1 @@
-"""One int8 simulator: where a board rounds, and the ranges that it rounds to."""
+"""The one int8 model: `layers` says what is rounded, `statistics` measures ranges, and `simulator` runs it."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from prepfold.graph import Array
+from prepfold.quantization.statistics import over_all, with_zero
 
-_ADVICE = "Rockchip advises 20 to 100, and Horizon about 100."
+_ADVICE = "Vendors advise 20 to 100."
 _UNLIKE = "The calibration set is unlike the test pictures:"
 _CURE = "Calibrate on pictures like those that the model will see."
 
@@ -33,15 +35,21 @@ class Look:
 
     @property
     def kind(self) -> str:
-        return "noise" if self.roughness > _NOISE else "picture" if self.roughness else "blank"
+        if self.roughness > _NOISE:
+            return "noise"
+        return "picture" if self.roughness else "blank"
 
     @staticmethod
     def of(picture: Array) -> "Look | None":
         """Of a model's input, with its channels first or last. None if it is no picture."""
-        values = picture[0] if picture.ndim == 4 and len(picture) else picture
+        values = picture
+        if picture.ndim == 4 and len(picture):
+            values = picture[0]
         if values.ndim != 3 or min(values.shape[0], values.shape[2]) not in (1, 3):
             return None
-        planes = (values if values.shape[0] in (1, 3) else np.moveaxis(values, 2, 0)).astype(np.float64)
+        planes = values.astype(np.float64)
+        if len(planes) not in (1, 3):
+            planes = np.moveaxis(planes, 2, 0)
         if min(planes.shape[1:]) < 2 or not np.isfinite(planes).all():
             return None
         planes = planes[np.ptp(planes, axis=(1, 2)) > 0]
@@ -63,21 +71,22 @@ def warnings_about(
     `test` is None if there are no other pictures. The looks are `Look.of` the input on each picture; without them,
     gray pictures go unnoticed, and blank or noisy ones are noticed only beside test pictures.
     """
-    seen = _with_zero(calibration)
+    seen = with_zero(calibration)
     small = _too_small(seen, calibration_looks)
     unlike = _looks_unlike(*([each for each in looks if each] for looks in (calibration_looks, test_looks)))
     if not unlike and test is not None and len(test):
         is_chancy = bool(small) or len(test) < _FEWEST_TO_TEST
-        unlike = _inputs_unlike(calibration, test, is_chancy) or _unlike(seen, _with_zero(test), is_chancy)
-    return [*([f"{small} {_ADVICE}"] if small else []), *([f"{unlike} {_CURE}"] if unlike else [])]
+        unlike = _inputs_unlike(calibration, test, is_chancy) or _unlike(seen, with_zero(test), is_chancy)
+    return [f"{doubt} {advice}" for doubt, advice in ((small, _ADVICE), (unlike, _CURE)) if doubt]
 
 
 def _too_small(seen: Array, looks: Sequence[Look | None]) -> str | None:
-    keys = [(each.tobytes(), looks[at] if looks else None) for at, each in enumerate(seen)]
+    keys = zip_longest((each.tobytes() for each in seen), looks)
     distinct = seen[list({key: at for at, key in enumerate(keys)}.values())]
-    count = f"{len(seen)} picture{'s' * (len(seen) != 1)}"
-    if len(distinct) < len(seen):
-        count += f", of which {len(seen) - len(distinct)} repeat{'s' * (len(seen) - len(distinct) == 1)} another"
+    count = "1 picture" if len(seen) == 1 else f"{len(seen)} pictures"
+    if repeated := len(seen) - len(distinct):
+        verb = "repeats" if repeated == 1 else "repeat"
+        count += f", of which {repeated} {verb} another"
     if len(distinct) < _FEWEST:
         return f"The calibration set is too small: {count}."
     # All but one picture span what all do, unless that one holds the extreme: then the runner-up does.
@@ -112,7 +121,7 @@ def _inputs_unlike(calibration: Array, test: Array, is_chancy: bool) -> str | No
 
 
 def _unlike(seen: Array, test: Array, is_chancy: bool) -> str | None:
-    low, high = seen[..., 0].min(axis=0), seen[..., 1].max(axis=0)
+    low, high = over_all(seen).T
     beyond = (np.maximum(test[..., 1], high) - np.minimum(test[..., 0], low) > _BEYOND * (high - low)).mean()
     narrow = (_NARROWER * np.median(np.ptp(test, axis=2), axis=0) < np.median(np.ptp(seen, axis=2), axis=0)).mean()
     if beyond > _MOST_UNLIKE["beyond"][is_chancy]:
@@ -120,8 +129,3 @@ def _unlike(seen: Array, test: Array, is_chancy: bool) -> str | None:
     if narrow > _MOST_UNLIKE["narrow"][is_chancy]:
         return f"{_UNLIKE} they use much less of the calibrated range than it does in {narrow:.0%} of the tensors."
     return None
-
-
-def _with_zero(ranges: Array) -> Array:
-    """As a quantizer has them."""
-    return np.stack([np.minimum(ranges[..., 0], 0), np.maximum(ranges[..., 1], 0)], axis=-1).astype(np.float64)

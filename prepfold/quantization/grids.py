@@ -36,15 +36,26 @@ class Grid:
 
 
 def has_weights(graph: Graph, node: Node) -> bool:
-    weights = graph.value(node.input(1)) if node.input(1) in graph.constants else None
-    is_layer = node.kind in ("Conv", "ConvTranspose", "Gemm", "MatMul")
-    return is_layer and weights is not None and weights.ndim > 1 and weights.dtype.kind == "f"
+    if node.kind not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or node.input(1) not in graph.constants:
+        return False
+    weights = graph.value(node.input(1))
+    return weights is not None and weights.ndim > 1 and weights.dtype.kind == "f"
 
 
 def rounded_weights(graph: Graph, layer: Node, per_channel: bool, symmetric: bool) -> Array:
     weights = np.asarray(graph.value(layer.inputs[1]), np.float32)
-    axis = 0 if layer.op == "Conv" or layer.attrs.get("transB") else -1 if layer.op == "MatMul" else 1
-    others = tuple(each for each in range(weights.ndim) if not per_channel or each != axis % weights.ndim)
+    others = None
+    if per_channel:
+        others = tuple(axis for axis in range(weights.ndim) if axis != _output_axis(layer, weights.ndim))
     low, high = weights.min(others, keepdims=True, initial=0), weights.max(others, keepdims=True, initial=0)
-    step = np.maximum(np.maximum(-low, high) / 127 if symmetric else (high - low) / STEPS, np.finfo(np.float32).tiny)
+    step = (high - low) / STEPS
+    if symmetric:
+        step = np.maximum(-low, high) / 127
+    step = np.maximum(step, _TINY)
     return np.asarray(np.rint(weights / step) * step, graph.dtype(layer.inputs[1]))
+
+
+def _output_axis(layer: Node, rank: int) -> int:
+    if layer.op == "Conv" or layer.attrs.get("transB"):
+        return 0
+    return rank - 1 if layer.op == "MatMul" else 1

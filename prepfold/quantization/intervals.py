@@ -29,17 +29,24 @@ class Intervals:
         self.scored: set[str] = set()
         """The tensors that hold some values of a Sigmoid or a Softmax, perhaps beside others."""
         for node in graph.body.nodes:
-            carried = node.inputs if node.kind == "Concat" else node.inputs[:1] if node.kind in SELECTING else ()
+            carried: Sequence[str] = ()
+            if node.kind == "Concat":
+                carried = node.inputs
+            elif node.kind in SELECTING:
+                carried = node.inputs[:1]
             if node.kind in ("Sigmoid", "Softmax") or not self.scored.isdisjoint(carried):
                 self.scored.update(node.outputs)
             if found := self._of_node(node):
-                self._known |= dict.fromkeys(node.outputs if node.kind == "Split" else [node.output], found)
+                self._known[node.output] = found
+                if node.kind == "Split":
+                    self._known |= dict.fromkeys(node.outputs, found)
 
     def of(self, name: str) -> Interval | None:
         if (value := self._graph.value(name)) is None:
             return self._known.get(name)
-        is_numbers = value.size and value.dtype.kind in "fiu" and np.isfinite(value).all()
-        return (float(value.min()), float(value.max())) if is_numbers else None
+        if not value.size or value.dtype.kind not in "fiu" or not np.isfinite(value).all():
+            return None
+        return float(value.min()), float(value.max())
 
     def _of_node(self, node: Node) -> Interval | None:
         if node.kind in _SATURATING:
@@ -54,7 +61,9 @@ class Intervals:
             return hull(parts)
         first, second = parts
         if node.kind == "Pow":
-            return (first[0] ** 2, first[1] ** 2) if first[0] >= 0 and second == (2, 2) else None
+            if first[0] < 0 or second != (2, 2):
+                return None
+            return first[0] ** 2, first[1] ** 2
         if node.kind == "Div" and second[0] <= 0 <= second[1]:
             return None
         corners = [_ARITHMETIC[node.kind](a, b) for a in first for b in second]

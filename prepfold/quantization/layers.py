@@ -1,13 +1,15 @@
-"""A graph as a converter sees it: layers, each with the few tensors that it rounds.
+"""Which tensors a scheme rounds: a graph as a converter sees it, in layers.
 
 Exporters spell a layer out in many nodes, and nothing is rounded inside a norm or an activation.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 
-from prepfold.graph import Graph, Node
+from prepfold.graph import Array, Block, Graph, Node
 from prepfold.graph.patterns import ARITHMETIC, RESHAPING, UNARY
 from prepfold.quantization.grids import has_weights
 from prepfold.targets.fusions import norm_ending_in
@@ -20,7 +22,7 @@ _REARRANGING = (
 _NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Step:
     """The nodes that lead from rounded tensors to the next ones."""
 
@@ -29,6 +31,8 @@ class Step:
     outputs: tuple[str, ...]
     work: tuple[Node, ...]
     """Those of the nodes that compute new values."""
+    weighted: tuple[Node, ...]
+    """Those whose second input is weights, which are rounded."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,26 +58,108 @@ class Layer:
         return self.steps[-1].outputs
 
 
-def layers_of(graph: Graph, scheme: Scheme) -> list[Layer]:
+class QuantizedGraph:
+    def __init__(self, graph: Graph, scheme: Scheme) -> None:
+        self.graph, self.scheme, self.layers = graph, scheme, _layers(graph, scheme)
+        self.steps = [step for layer in self.layers for step in layer.steps]
+        made = [name for step in self.steps if step.work for name in step.outputs]
+        if scheme.wide_ends:
+            made = [name for name in made if name in self.before_weights]
+        self.tensors = [name for name in (*graph.inputs, *made) if graph.is_float(name)]
+        """Those that are rounded, each to a grid of its own."""
+
+    @cached_property
+    def in_int8(self) -> set[str]:
+        """The rounded tensors, and those that only rearrange one."""
+        found = set(self.tensors)
+        for node in self.graph.body.nodes:
+            if node.input(0) in found and _keeps_grid(self.graph, node, self.scheme):
+                found.update(node.outputs)
+        return found
+
+    @cached_property
+    def before_weights(self) -> set[str]:
+        read = tuple(node.inputs[0] for step in self.steps for node in step.weighted)
+        return {name for node in replace(self.graph.body, outputs=read).pruned().nodes for name in node.outputs}
+
+    @cached_property
+    def readers(self) -> defaultdict[str, list[Layer]]:
+        found = defaultdict(list)
+        for layer in self.layers:
+            for name in layer.inputs:
+                found[name].append(layer)
+        return found
+
+    @cached_property
+    def last_read_by(self) -> dict[Step, set[str]]:
+        found: dict[Step, set[str]] = {step: set() for step in self.steps}
+        last = {name: step for step in self.steps for name in step.inputs}
+        for name, step in last.items():
+            found[step].add(name)
+        return found
+
+    @cached_property
+    def constant_outputs(self) -> dict[str, Array]:
+        """No step makes them."""
+        return {name: value for name in self.graph.outputs if (value := self.graph.value(name)) is not None}
+
+    def saturation(self, name: str) -> float:
+        """The magnitude at which the converter cuts off this tensor's range."""
+        reader = self.graph.sole_consumer(name)
+        return self.scheme.saturates.get(reader.kind, inf) if reader else inf
+
+    def layers_with(self, nodes: Collection[str]) -> frozenset[Layer]:
+        """The nodes go by their results, as in a plan."""
+        named = set(nodes)
+        return frozenset(
+            layer for layer in self.layers if any(node.output in named for node in layer.work or [layer.main])
+        )
+
+    def alone(self, step: Step) -> Graph:
+        """With its weights as further inputs. It takes no longer in a larger model."""
+        graph = self.graph
+        weights = {node.inputs[1]: known for node in step.weighted if (known := graph.type(node.inputs[1]))}
+        read = (name for node in step.nodes for name in node.reads if name not in weights)
+        constants = {name: graph.constants[name] for name in read if name in graph.constants}
+        body = Block(step.nodes, (*step.inputs, *weights), step.outputs)
+        types = ChainMap(weights, graph.types)  # type: ignore[arg-type]
+        return replace(self._bare, body=body, constants=constants, types=types)
+
+    @cached_property
+    def _bare(self) -> Graph:
+        graph = self.graph.with_header(lambda header: header.graph.ClearField("value_info"))
+        return replace(graph, derived={}, fixed=frozenset())
+
+
+def _layers(graph: Graph, scheme: Scheme) -> list[Layer]:
     """In an order in which they can run."""
     moves = {node for node in graph.body.nodes if _keeps_grid(graph, node, scheme)}
-    folded = _folded(graph)
-    roots = _roots(graph, folded)
+    folded, weighted = _folded(graph)
+    roots: dict[str, str] = {}
+    if scheme.activations != "nodes":
+        roots = _roots(graph, folded)
+    in_activations, readers = roots, graph.consumers
+    if scheme.activations == "fused":
+        in_activations = roots | {root: root for root in roots.values() if root in weighted}
     inner = {
         *(name for node in moves for name in node.outputs),
         *(name for name in graph.producers if graph.is_constant(name) or graph.dtype(name) is None),
         *folded,
-        *(name for name, root in roots.items() if all(roots.get(e.output) == root for e in graph.consumers[name])),
+        *(name for name, root in in_activations.items() if all(roots.get(e.output) == root for e in readers[name])),
         *_before_fused(graph, scheme.fused, folded),
-        *(_inside_attention(graph) if scheme.fuses_attention else ()),
-    }.difference(graph.outputs)
+    }
+    if scheme.fuses_attention:
+        inner.update(_inside_attention(graph))
+    inner.difference_update(graph.outputs)
     makers = {name: node for node in graph.body.nodes for name in node.outputs if name}
     ends = (node for node in graph.body.nodes if not inner.issuperset(filter(None, node.outputs)))
     layers: dict[str, Layer] = {}
     for step in (_step(graph, node, makers, inner, moves) for node in ends):
         root = roots.get(step.outputs[0], "")
-        is_one = root in layers and root not in graph.outputs and set(step.nodes).issuperset(graph.consumers[root])
-        layers[step.outputs[0]] = Layer((*(layers.pop(root).steps if is_one else ()), step))
+        steps: tuple[Step, ...] = (step,)
+        if root in layers and root not in graph.outputs and set(step.nodes).issuperset(readers[root]):
+            steps = (*layers.pop(root).steps, step)
+        layers[step.outputs[0]] = Layer(steps)
     return list(layers.values())
 
 
@@ -82,13 +168,14 @@ def _step(graph: Graph, last: Node, makers: dict[str, Node], inner: set[str], mo
     for node in nodes:
         for name in node.reads:
             if name in inner and name in makers:
-                nodes += [makers[name]] * (makers[name] not in nodes)
+                if makers[name] not in nodes:
+                    nodes.append(makers[name])
             elif name in makers or name in graph.inputs:
                 inputs[name] = None
     nodes.sort(key=graph.body.wiring.positions.__getitem__)
-    work = (node for node in nodes if node not in moves and not graph.is_constant(node.output))
+    work = tuple(node for node in nodes if node not in moves and not graph.is_constant(node.output))
     outputs = tuple(name for name in last.outputs if name and name not in inner)
-    return Step(tuple(nodes), tuple(inputs), outputs, tuple(work))
+    return Step(tuple(nodes), tuple(inputs), outputs, work, tuple(node for node in work if has_weights(graph, node)))
 
 
 def _variable(graph: Graph, node: Node) -> list[str]:
@@ -100,19 +187,25 @@ def _keeps_grid(graph: Graph, node: Node, scheme: Scheme) -> bool:
     return is_picking and _variable(graph, node)[:1] == [node.input(0)] and graph.is_float(node.input(0))
 
 
-def _folded(graph: Graph) -> set[str]:
-    """The tensors inside a norm, and those before a gain or a bias that a converter folds into the layer."""
+def _folded(graph: Graph) -> tuple[set[str], set[str]]:
+    """The tensors inside a norm, and those before a gain or a bias that a converter folds into the layer.
+
+    Also the results of all layers that can take a gain or a bias.
+    """
     found, foldable = set[str](), set[str]()
     for node in graph.body.nodes:
-        parts = norm_ending_in(graph, node)[1] if node.kind == "Div" else []
+        parts: Sequence[Node] = ()
+        if node.kind == "Div":
+            parts = norm_ending_in(graph, node)[1]
         found.update(each.output for each in parts[1:])
         sources = _variable(graph, node)
         is_affine = node.kind in (*ARITHMETIC, "BatchNormalization") and len(sources) == 1
         follows = is_affine and sources[0] in foldable and graph.sole_consumer(sources[0])
-        found.update(sources if follows else ())
+        if follows:
+            found.update(sources)
         if parts or follows or has_weights(graph, node) or node.kind in _NORMS:
             foldable.add(node.output)
-    return found
+    return found, foldable
 
 
 def _roots(graph: Graph, folded: set[str]) -> dict[str, str]:
@@ -134,7 +227,8 @@ def _before_fused(graph: Graph, ops: Sequence[str], folded: set[str]) -> Iterato
         if node.kind in ARITHMETIC:  # A residual joins the Conv of one branch.
             makers = (graph.producers[name] for name in sources)
             sources = [each.output for each in makers if has_weights(graph, each) or not folded.isdisjoint(each.inputs)]
-        yield from sources[-1:] if node.kind in ops else ()
+        if node.kind in ops:
+            yield from sources[-1:]
 
 
 def _inside_attention(graph: Graph) -> Iterator[str]:

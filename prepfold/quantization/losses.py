@@ -1,4 +1,4 @@
-"""Where a replica's noise comes from, judged by what of it reaches the model's outputs."""
+"""Where a simulator's noise comes from, judged by what of it reaches the model's outputs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,52 +9,71 @@ import numpy as np
 from prepfold.graph import Array, Graph
 from prepfold.graph.runtime import Session
 from prepfold.graph.threads import in_parallel
-from prepfold.quantization.layers import Layer
-from prepfold.quantization.replica import Replica, Tensors
+from prepfold.quantization.layers import Layer, QuantizedGraph
 from prepfold.quantization.sharing import unequal_parts
+from prepfold.quantization.simulator import Simulator
+from prepfold.quantization.statistics import Tensors
 from prepfold.targets.cost import node_cost
 
 Run = Callable[[Tensors], Tensors]
-"""From a picture's float tensors to the same with some noise."""
+"""From a picture's float tensors to the last ones with some noise."""
 
 _ERRATIC = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 """Behind them, a little noise changes nothing or everything."""
-_WORK, _WORK_OF_A_VALUE = 2e12, 40
+_WORK, _WORK_OF_A_VALUE, _WORK_OF_A_STEP = 2e12, 40, 4e6
 """In multiply-adds: about half a minute on one core. Counted, not timed, so that results repeat."""
 _FEWEST_PICTURES, _MOST_PICTURES = 2, 8
+_ROUNDS, _PIECES = (100, 50, 50), 8
+"""A run for each layer would take quadratic time. In a model with more layers than all these runs, the first round
+measures groups of them, and the others split the noisiest groups into so many pieces."""
 FAINTEST = 1e-15
 
 
 def decibels(noise: Array) -> float:
     """The mean over the outputs' parts, so that no single hopeless one decides."""
-    return float(np.mean(-10 * np.log10(np.maximum(noise, FAINTEST)))) if noise.size else 0.0
+    if not noise.size:
+        return 0.0
+    return float(np.mean(-10 * np.log10(np.maximum(noise, FAINTEST))))
+
+
+def affordable(model: QuantizedGraph, pictures: int) -> list[int]:
+    """The numbers of as many of the pictures as allow the runs of `Losses.by_layer`."""
+    costs = [node_cost(model.graph, node, 1, 1) for node in model.graph.body.nodes]
+    work = sum(each.multiply_adds + _WORK_OF_A_VALUE * each.traffic_bytes for each in costs)
+    work = (work + _WORK_OF_A_STEP * len(model.steps)) * min(len(model.layers), sum(_ROUNDS))
+    count = int(np.clip(_WORK / max(work, 1), _FEWEST_PICTURES, _MOST_PICTURES))
+    return sorted({round(each) for each in np.linspace(0, pictures - 1, count)})
 
 
 @dataclass(frozen=True)
 class Losses:
     """Noise is over the signal, and has an entry for each output, or for its large and its small channels."""
 
-    replica: Replica
+    simulator: Simulator
     tail: Graph | None
     pictures: Sequence[Tensors]
 
-    def affordable(self) -> "Losses":
-        """With as many of the pictures as allow a run for each layer."""
-        graph = self.replica.graph
-        costs = [node_cost(graph, node, 1, 1) for node in graph.body.nodes]
-        work = sum(each.multiply_adds + _WORK_OF_A_VALUE * each.traffic_bytes for each in costs)
-        count = int(np.clip(_WORK / max(work * len(self.replica.layers), 1), _FEWEST_PICTURES, _MOST_PICTURES))
-        chosen = np.unique(np.linspace(0, len(self.pictures) - 1, count).round().astype(int))
-        return Losses(self.replica, self.tail, [self.pictures[each] for each in chosen])
-
     @cached_property
     def whole(self) -> Array:
-        return np.asarray(self.of([self._int8])[0])
+        return np.asarray(self.without([None])[0])
 
     @cached_property
     def by_layer(self) -> Array:
-        """Of each layer when it alone is rounded."""
-        return self.of([partial(self.replica.with_noise_of, layer, self._ends) for layer in self.replica.layers])
+        """Of each layer when it alone is rounded. Those of a quiet group that was not split share its noise evenly."""
+        count = len(self.simulator.model.layers)
+        first = count if count <= sum(_ROUNDS) else _ROUNDS[0]
+        noise = self._of_groups(_split(range(count), first))
+        for runs in _ROUNDS[1:]:
+            total, pieces = np.sum(list(noise.values()), axis=0).clip(FAINTEST), list[range]()
+            for group in sorted(noise, key=lambda group: -(noise[group] / total).sum()):
+                if len(group) > 1 and len(pieces) + min(len(group), _PIECES) <= runs:
+                    pieces += _split(group, _PIECES)
+                    del noise[group]
+            noise |= self._of_groups(pieces)
+        found = np.zeros((count, len(self.whole)))
+        for group, each in noise.items():
+            found[group] = each / len(group)
+        return found
 
     @cached_property
     def total(self) -> Array:
@@ -67,58 +86,74 @@ class Losses:
 
     def of_results(self, layers: Sequence[Layer]) -> Array:
         """As `by_layer`, with only each layer's result rounded."""
-        return self.of([partial(self.replica.with_noise_of, layer, self._ends, inside=False) for layer in layers])
+        run = partial(self.simulator.with_noise_of, wanted=self._ends, inside=False)
+        return self._of([partial(run, [layer]) for layer in layers])
 
-    def without(self, layers: Sequence[Layer]) -> Array:
-        """With each in turn in 16 bits, its result included, and all others in int8."""
-        return self.of([partial(self._int8, wide=[layer], spared=layer.outputs) for layer in layers])
+    def without(self, layers: Sequence[Layer | None]) -> Array:
+        """With each in turn in 16 bits, its result included, and all others as planned."""
+        return self._of([partial(self._rounded, layer) for layer in layers])
 
-    def of(self, runs: Sequence[Run]) -> Array:
+    def _of_groups(self, groups: Sequence[range]) -> dict[range, Array]:
+        if not groups:
+            return {}
+        layers, run = self.simulator.model.layers, partial(self.simulator.with_noise_of, wanted=self._ends)
+        noise = self._of([partial(run, layers[group.start : group.stop]) for group in groups])
+        return dict(zip(groups, noise, strict=True))
+
+    def _of(self, runs: Sequence[Run]) -> Array:
         def energies(feeds: Tensors) -> list[list[float]]:
-            expected = self._parts(exact := self.replica.exact(feeds))
-            errors = ([_energy(a - b) for a, b in zip(expected, self._parts(run(exact)), strict=True)] for run in runs)
-            return [list(map(_energy, expected)), *errors]
+            exact = self.simulator.exact(feeds)
+            expected = self._parts(exact)
+            found = [list(map(_energy, expected))]
+            for run in runs:
+                parts = self._parts({**feeds, **run(exact)})
+                found.append([_energy(a - b) for a, b in zip(expected, parts, strict=True)])
+            return found
 
         signal, *noise = np.sum(in_parallel(energies, self.pictures), axis=0)
         return np.asarray(np.reshape(noise, (len(runs), len(signal)))[:, signal > 0] / signal[signal > 0])
 
-    def _int8(self, exact: Tensors, wide: Sequence[Layer] = (), spared: Sequence[str] = ()) -> Tensors:
-        feeds = {name: exact[name] for name in self.replica.graph.inputs}
-        return {**exact, **self.replica.rounded(feeds, wide, spared)}
+    def _rounded(self, spared: Layer | None, exact: Tensors) -> Tensors:
+        feeds = {name: exact[name] for name in self.simulator.model.graph.inputs}
+        return self.simulator.rounded(feeds, self._ends, spared)
 
     def _parts(self, values: Tensors) -> list[Array]:
-        outputs = self._outputs(values)
-        return [
-            outputs[name].compress(channels, axis) if channels is not None else outputs[name]
-            for name, axis, channels in self._layout
-        ]
+        outputs, parts = self._outputs(values), []
+        for name, unequal in self._layout.items():
+            if unequal:
+                axis, large = unequal
+                parts += [outputs[name].compress(large, axis), outputs[name].compress(~large, axis)]
+            else:
+                parts.append(outputs[name])
+        return parts
 
     @cached_property
-    def _layout(self) -> list[tuple[str, int, Array | None]]:
-        layout: list[tuple[str, int, Array | None]] = []
-        for name, output in self._outputs(self.replica.exact(self.pictures[0])).items():
-            axis, large = unequal_parts(output) or (0, None)
-            layout += [(name, axis, each) for each in ([None] if large is None else [large, ~large])]
-        return layout
+    def _layout(self) -> dict[str, tuple[int, Array] | None]:
+        outputs = self._outputs(self.simulator.exact(self.pictures[0]))
+        return {name: unequal_parts(output) for name, output in outputs.items()}
 
     def _outputs(self, values: Tensors) -> Tensors:
-        return self._tail.run(values) if self._tail else {name: values[name] for name in self._ends}
+        if self._tail:
+            return self._tail.run(values)
+        return {name: values[name] for name in self._ends}
 
     @cached_property
     def _tail(self) -> Session | None:
         tail = self.tail
-        is_smooth = tail and all(map(tail.is_float, tail.outputs)) and all(e.kind not in _ERRATIC for e in tail.nodes)
-        known = {*self.replica.graph.outputs, *self.pictures[0]}
-        return Session(tail, threads=1) if tail and is_smooth and known.issuperset(tail.inputs) else None
+        if not tail or not {*self.simulator.model.graph.outputs, *self.pictures[0]}.issuperset(tail.inputs):
+            return None
+        if not all(map(tail.is_float, tail.outputs)) or any(node.kind in _ERRATIC for node in tail.nodes):
+            return None
+        return Session(tail, threads=1)
 
     @cached_property
     def _ends(self) -> Sequence[str]:
         """The body's last tensors that noise changes by degrees."""
-        body = self.replica.graph
+        body = self.simulator.model.graph
         if self._tail:
             return body.outputs
         names, erratic = dict.fromkeys(body.outputs), set[str]()
-        for layer in self.replica.layers:
+        for layer in self.simulator.model.layers:
             kinds = (node.kind for step in layer.steps for node in step.nodes)
             if not erratic.isdisjoint(layer.inputs):
                 erratic.update(layer.outputs)
@@ -128,6 +163,14 @@ class Losses:
         return [name for name in names if name not in erratic and body.is_float(name)]
 
 
+def _split(group: range, count: int) -> list[range]:
+    count = min(count, len(group))
+    return [group[len(group) * at // count : len(group) * (at + 1) // count] for at in range(count)]
+
+
 def _energy(values: Array) -> float:
-    energy = float(np.einsum("i,i", flat := values.ravel(), flat, dtype=np.float64))
-    return energy if np.isfinite(energy) else _energy(flat[np.isfinite(flat)].astype(np.float64).clip(-1e100, 1e100))
+    flat = values.ravel()
+    energy = float(np.einsum("i,i", flat, flat, dtype=np.float64))
+    if np.isfinite(energy):
+        return energy
+    return _energy(flat[np.isfinite(flat)].astype(np.float64).clip(-1e100, 1e100))

@@ -1,16 +1,17 @@
 """Tensors whose parts share one int8 scale although their ranges differ, as boxes and scores do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from prepfold.graph import Array, Graph, Node
-from prepfold.graph.runtime import RunError, Session
+from prepfold.graph.runtime import RunError
 from prepfold.quantization.intervals import SELECTING, Interval, Intervals, hull, span
+from prepfold.quantization.statistics import Collector, Tensors, extremes
 
-Feeds = Mapping[str, Array]
-Guesses = Sequence[Sequence[Feeds]]
+Guesses = Sequence[Sequence[Tensors]]
 """Some pictures, once for each way in which the model may want them."""
 
 LEVELS = 256
@@ -56,10 +57,10 @@ def shared_scales(graph: Graph, guesses: Callable[[], Guesses]) -> dict[str, Sha
         every |= {name: _by_channel(each, ranges[name]) for name, each in peaks.items()}
         return {name: each for name, each in every.items() if each}
 
-    try:
-        runs = [found(*each) for each in _measured(graph, unknown, layers, guesses)] if unknown or layers else []
-    except RunError:
-        runs = []
+    runs = []
+    if unknown or layers:
+        with suppress(RunError):
+            runs = [found(*each) for each in _measured(graph, unknown, layers, guesses)]
     first, *others = runs or [found({}, {})]
     # A wrong guess at the input's scale must raise no alarm, so the mildest counts.
     agreed = (name for name in first if all(name in each for each in others))
@@ -70,7 +71,7 @@ def unequal_parts(output: Array) -> tuple[int, Array] | None:
     """Where an output mixes magnitudes: the axis of its channels, and which of them are the large ones."""
     if output.dtype.kind != "f" or (axis := channel_axis(output.shape)) is None or not output.size:
         return None
-    peaks = np.abs(np.moveaxis(np.nan_to_num(output), axis, 0)).reshape(output.shape[axis], -1).max(axis=1)
+    peaks = _channel_peaks(np.nan_to_num(output), axis)
     large = largest_channels(np.maximum(peaks, 1), _GAP)  # Scores differ by any factor, and are one part.
     return None if large.all() else (axis, large)
 
@@ -87,13 +88,17 @@ def channel_axis(shape: Sequence[int]) -> int | None:
     long = [axis for axis, length in enumerate(shape) if length > 1]
     if len(long) < 2:
         return None
-    return 1 if len(shape) == 4 and shape[1] > 1 and shape[3] >= min(shape[2], 16) else min(long, key=shape.__getitem__)
+    if len(shape) == 4 and shape[1] > 1 and shape[3] >= min(shape[2], 16):
+        return 1
+    return min(long, key=shape.__getitem__)
 
 
 def _parts(node: Node) -> Sequence[str]:
-    if node.kind == "Concat":
-        return node.inputs if len(set(node.inputs)) > 1 else ()
-    return node.inputs[::2] if node.kind in ("ScatterND", "ScatterElements") else ()
+    if node.kind == "Concat" and len(set(node.inputs)) > 1:
+        return node.inputs
+    if node.kind in ("ScatterND", "ScatterElements"):
+        return node.inputs[::2]
+    return ()
 
 
 def _source(graph: Graph, name: str) -> str:
@@ -112,29 +117,36 @@ def _is_raw(graph: Graph, intervals: Intervals, name: str) -> bool:
 def _measured(
     graph: Graph, names: Sequence[str], by_channel: Sequence[str], guesses: Callable[[], Guesses]
 ) -> Iterator[tuple[dict[str, Interval], dict[str, Array]]]:
-    wanted = [name for name in dict.fromkeys((*names, *by_channel)) if name not in graph.constants]
-    session = Session(graph.exposing(wanted))
+    def observer(name: str, values: Array) -> tuple[Interval, Array | None]:
+        if name not in by_channel or (axis := channel_axis(values.shape)) is None:
+            return extremes(values), None
+        if values.size < _FEWEST_IN_A_CHANNEL * values.shape[axis]:
+            return extremes(values), None
+        return extremes(values), _channel_peaks(np.nan_to_num(values, posinf=0, neginf=0), axis)
+
+    collector = Collector(graph, (name for name in (*names, *by_channel) if name not in graph.constants))
     for pictures in guesses():
         ranges: dict[str, Interval] = {}
         peaks: dict[str, Array] = {}
-        for values in map(session.run, pictures):
-            for name in wanted:
-                if not np.isfinite(values[name]).all():
-                    values[name] = np.nan_to_num(values[name], posinf=0, neginf=0)
-                ends = float(values[name].min(initial=0)), float(values[name].max(initial=0))
-                ranges[name] = hull([ends, ranges.get(name, ends)])
-                if name in by_channel and (axis := channel_axis(values[name].shape)) is not None:
-                    rows = np.abs(np.moveaxis(values[name], axis, 0)).reshape(values[name].shape[axis], -1)
-                    if rows.shape[1] >= _FEWEST_IN_A_CHANNEL and len(rows) == len(peaks.get(name, rows)):
-                        peaks[name] = np.maximum(rows.max(axis=1), peaks.get(name, 0))
+        for seen in collector.observe(pictures, observer):
+            for name, (ends, own) in seen.items():
+                ranges[name] = hull([ends, ranges.get(name, (0.0, 0.0))])
+                if own is not None and len(own) == len(peaks.get(name, own)):
+                    peaks[name] = np.maximum(own, peaks.get(name, 0))
         yield ranges, peaks
+
+
+def _channel_peaks(values: Array, axis: int) -> Array:
+    return np.asarray(np.abs(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1).max(axis=1))
 
 
 def _joined(graph: Graph, node: Node, intervals: Intervals, measured: Mapping[str, Interval]) -> Sharing | None:
     def range_of(name: str) -> Interval | None:
         seen = intervals.of(name) or measured.get(name)
         # Pictures with nothing in them give low scores, which says nothing of the range that scores need.
-        return (0.0, 1.0) if seen and name in intervals.scored and hull([seen, (0, 1)]) == (0, 1) else seen
+        if seen and name in intervals.scored and hull([seen, (0, 1)]) == (0, 1):
+            return 0.0, 1.0
+        return seen
 
     ranges = {name: known for name in _parts(node) if (known := range_of(name))}
     varying = [name for name in ranges if not graph.is_constant(name) and span(ranges[name])]
@@ -163,7 +175,7 @@ def _scaled(graph: Graph, node: Node, intervals: Intervals) -> Sharing | None:
 
 
 def _by_channel(peaks: Array, whole: Interval) -> Sharing | None:
-    small = peaks[~largest_channels(peaks, LEVELS / RUINED_RESULT)] if peaks.any() else peaks[:0]
+    small = peaks[~largest_channels(peaks, LEVELS / RUINED_RESULT)]
     if not small.any():
         return None
     part = f"the {len(small)} smallest of its {len(peaks)} channels"

@@ -1,153 +1,128 @@
-"""Simulations of a model that round and saturate as an int8 board might.
+"""A target's int8 model, run on the host a step at a time, so that any part of it can be left in float."""
 
-A board's noise is far from white: most of it comes from a few early layers, where whole channels fall between two
-steps. Simulations make noise of the same kinds, which can then be told from a mistake.
-"""
-
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import onnx
 
-from prepfold.graph import Array, Builder, Graph, Node
-from prepfold.graph.build import apply_edits
-from prepfold.graph.ir import tensor_type
+from prepfold.graph import Array
 from prepfold.graph.runtime import Session
-from prepfold.graph.shapes import RESIZE_OPS
-from prepfold.quantization.grids import STEPS, has_weights, rounded_weights
-
-_CONTRIB = "com.microsoft"
-"""Its quantizing ops run at any opset."""
-_ELEMENTWISE = (
-    *("LeakyRelu", "PRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Clip", "Tanh", "Softplus", "Erf", "Gelu"),
-    *("Add", "Mul", "Div", "BatchNormalization"),
-)
-_KEEPS_SCALE = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Gather", "MaxPool", *RESIZE_OPS)
+from prepfold.quantization.grids import Grid, rounded_weights
+from prepfold.quantization.layers import Layer, QuantizedGraph, Step
+from prepfold.quantization.plan import Plan
+from prepfold.quantization.statistics import Tensors
 
 
-@dataclass(frozen=True)
-class Quantizer:
-    per_channel: bool = True
-    symmetric: bool = True
-    """Both are about the weights."""
-    fuses: bool = False
-    """A layer and its activation are one step, with nothing rounded between them."""
-    trims: bool = False
-    """It calibrates by a percentile or a divergence, so that the rarest values saturate."""
+@dataclass
+class StepCache:
+    """Versions of one model may share it, and then pay only for the steps in which they differ."""
+
+    sessions: dict[Step, Session] = field(default_factory=dict)
+    weights: dict[tuple[Step, bool, bool], Tensors] = field(default_factory=dict)
 
 
-QUANTIZERS = (
-    Quantizer(),
-    Quantizer(per_channel=False),
-    Quantizer(fuses=True),
-    Quantizer(symmetric=False, fuses=True),
-    Quantizer(trims=True),
-    Quantizer(fuses=True, trims=True),
-)
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """`dataclasses.replace` makes one for another plan at next to no cost. Several threads may run it at once."""
 
-
-@dataclass(frozen=True)
-class Simulation:
-    quantizer: Quantizer | None
-    """None leaves the model float."""
-    seed: int = 0
-    widths: tuple[float, ...] = ()
-    """For each tensor, the logarithm of its range over the calibrated one."""
-
-
-FLOAT = Simulation(None)
-
-
-class Rounding:
-    """The tensors of a graph that a board holds in 8 bits: those that its layers read, write, and pass on."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.layers = [node for node in graph.body.nodes if has_weights(graph, node)]
-        read, written = {node.inputs[0] for node in self.layers}, {node.output for node in self.layers}
-        held = read | written | {node.output for node in _between(graph, written, read)}
-        self._fusable = _inside_activations(graph, written)
-        self.tensors = [node.output for node in graph.body.nodes if node.output in held and self._has_scale(node)]
-
-    def applied(self, graph: Graph, fuses: bool) -> Graph:
-        """`graph` with further inputs: the layers' `weights`, and the `grids` that tensors are rounded to."""
-        edits: dict[Node, Builder] = {}
-        inputs: list[str] = []
-        for name in self.tensors:
-            if not (fuses and name in self._fusable):
-                b = edits[graph.producers[name]] = Builder(graph, name)
-                inputs += _round(b, name)
-        graph = apply_edits(graph, edits).taking({node.inputs[1]: None for node in self.layers})
-        missing = [] if _CONTRIB in graph.opsets else [onnx.helper.make_opsetid(_CONTRIB, 1)]
-        graph = graph.with_header(lambda header: header.opset_import.extend(missing))
-        return replace(graph, body=replace(graph.body, inputs=(*graph.inputs, *inputs)))
-
-    def weights(self, quantizer: Quantizer) -> dict[str, Array]:
-        how = quantizer.per_channel, quantizer.symmetric
-        return {node.inputs[1]: rounded_weights(self.graph, node, *how) for node in self.layers}
-
-    def ranges(self, feeds: Mapping[str, Array], rarest: float = 0) -> Array:
-        """The lowest and highest value of each tensor but for the `rarest` share, and 0 between them."""
-        values = self._exposing.run(feeds)
-        bulks = (_without_rarest(values[name].ravel(), int(rarest * values[name].size)) for name in self.tensors)
-        ends = [(each.min(initial=0), each.max(initial=0)) for each in bulks]
-        return np.nan_to_num(np.array(ends, np.float32).reshape(-1, 2), posinf=0, neginf=0)
-
-    def grids(self, ranges: Array) -> dict[str, Array]:
-        """A step and a zero point, for tensors that span `ranges`."""
-        steps = np.ptp(ranges, axis=1) / STEPS
-        steps[steps < np.finfo(np.float32).tiny] = 1  # As onnxruntime's quantizer has it.
-        zeros = np.rint(-ranges[:, 0] / steps).clip(0, STEPS)
-        return {
-            f"{name}/{key}": np.asarray(value, dtype)
-            for key, values, dtype in (("step", steps, np.float32), ("zero", zeros, np.uint8))
-            for name, value in zip(self.tensors, values, strict=True)
-        }
+    model: QuantizedGraph
+    ranges: Mapping[str, Sequence[float]]
+    """As calibrated. A tensor that has no range, here or in the plan, stays in float."""
+    plan: Plan = field(default_factory=Plan)
+    """Its calibrator is the vendor's own, and is not simulated."""
+    cache: StepCache = field(default_factory=StepCache)
 
     @cached_property
-    def _exposing(self) -> Session:
-        return Session(self.graph.exposing(self.tensors), threads=1)
+    def grids(self) -> dict[str, Grid]:
+        found, symmetric = {}, self.model.scheme.symmetric
+        for name in self.model.tensors:
+            if name in self.plan.ranges:
+                found[name] = Grid.spanning(*self.plan.ranges[name], symmetric)
+            elif name in self.ranges:
+                (low, high), limit = map(float, self.ranges[name]), self.model.saturation(name)
+                found[name] = Grid.spanning(max(low, -limit), min(high, limit), symmetric)
+        return found
 
-    def _has_scale(self, node: Node) -> bool:
-        reader = self.graph.sole_consumer(node.output)
-        is_clipped = reader is not None and reader.kind in ("Relu", "Clip")  # Every quantizer fuses these.
-        is_float = len(node.outputs) == 1 and self.graph.is_float(node.output)
-        return is_float and not is_clipped and node.kind not in _KEEPS_SCALE
+    @cached_property
+    def wide(self) -> frozenset[Layer]:
+        return self.model.layers_with(self.plan.wide)
 
+    def exact(self, feeds: Tensors) -> dict[str, Array]:
+        """Every step's results in float."""
+        values = {**self.model.constant_outputs, **feeds}
+        for step in self.model.steps:
+            values |= self.run_step(step, values, rounds_weights=False)
+        return values
 
-def _without_rarest(values: Array, count: int) -> Array:
-    return np.partition(np.partition(values, count)[count:], -count)[:-count] if count else values
+    def rounded(self, feeds: Tensors, wanted: Collection[str], spared: Layer | None = None) -> dict[str, Array]:
+        """The `wanted` results in int8. A wide layer is in 16 bits, and so is what it hands to another, or to the host.
 
+        The `spared` layer is wide too, and its result reaches all its readers unrounded.
+        """
+        narrow = {**self.model.constant_outputs, **self._on_grids(feeds)}
+        unrounded: dict[str, Array] = {}
+        widest, kept = ChainMap(unrounded, narrow), set(wanted)
+        for layer in self.model.layers:
+            for step in layer.steps:
+                if layer is spared or layer in self.wide:
+                    results = self.run_step(step, widest, rounds_weights=not self._widens_weights)
+                    unrounded |= results
+                else:
+                    results = self.run_step(step, narrow, rounds_weights=True)
+                if layer is spared and step is layer.steps[-1]:
+                    narrow |= results
+                else:
+                    narrow |= self._on_grids(results)
+                for name in self.model.last_read_by[step] - kept:
+                    del narrow[name]
+                    unrounded.pop(name, None)
+        return {name: widest[name] for name in wanted}
 
-def _round(b: Builder, name: str) -> tuple[str, str]:
-    """Returns the new inputs for the step and the zero point."""
-    grid, shape = (b.declare("step", np.float32, ()), b.declare("zero", np.uint8, ())), b.base.shape(name)
-    exact, codes, rounded = b.copy(b.base.producers[name]), b.fresh("codes"), b.fresh("rounded")
-    b.types |= {exact: tensor_type(b.dtype(name), shape), rounded: tensor_type(np.float32, shape)}
-    b.nodes.append(Node("QuantizeLinear", (b.cast(exact, np.float32), *grid), (codes,), domain=_CONTRIB))
-    b.nodes.append(Node("DequantizeLinear", (codes, *grid), (rounded,), domain=_CONTRIB))
-    b.bind(b.cast(rounded, b.dtype(name)), name)
-    return grid
+    def with_noise_of(
+        self, layers: Collection[Layer], exact: Tensors, wanted: Collection[str], inside: bool = True
+    ) -> dict[str, Array]:
+        """With only the noise that 16 bits would spare these layers; without `inside`, that of their results.
 
+        Steps that the noise does not reach are not run again.
+        """
+        changed: dict[str, Array] = {}
+        values, noisy, kept = ChainMap(changed, dict(exact)), set(layers) - self.wide, set(wanted)
+        for layer in self.model.layers:
+            is_noisy = layer in noisy
+            for step in layer.steps:
+                if not is_noisy and changed.keys().isdisjoint(step.inputs):
+                    continue
+                results = self.run_step(step, values, rounds_weights=is_noisy and inside and self._widens_weights)
+                if is_noisy and (inside or step is layer.steps[-1]):
+                    results = self._on_grids(results)
+                changed |= results
+                for name in self.model.last_read_by[step] - kept:  # Holding on to them would take twice as long.
+                    changed.pop(name, None)
+        return {name: values[name] for name in wanted}
 
-def _inside_activations(graph: Graph, written: Iterable[str]) -> set[str]:
-    """The tensors that lead from a layer's result to its activation's."""
-    layer_of, activations = {name: name for name in written}, set()
-    for node in graph.body.nodes:
-        layers = {layer_of.get(name) for name in node.inputs if name and not graph.is_constant(name)}
-        if node.kind in _ELEMENTWISE and len(layers) == 1 and (layer := layers.pop()):
-            layer_of[node.output] = layer
-            activations.add(node)
-    return {name for name in layer_of if graph.consumers[name] and activations.issuperset(graph.consumers[name])}
+    def run_step(self, step: Step, values: Tensors, rounds_weights: bool) -> dict[str, Array]:
+        """Its results, before they are rounded."""
+        if step not in self.cache.sessions:
+            self.cache.sessions[step] = Session(self.model.alone(step), threads=1)
+        feeds = {name: values[name] for name in step.inputs}
+        if rounds_weights:
+            feeds.update(self._rounded_weights(step))
+        else:
+            feeds.update({node.inputs[1]: np.asarray(self.model.graph.value(node.inputs[1])) for node in step.weighted})
+        return self.cache.sessions[step].run(feeds)
 
+    @property
+    def _widens_weights(self) -> bool:
+        return self.model.scheme.wide != "tensors"
 
-def _between(graph: Graph, starts: Iterable[str], ends: Iterable[str]) -> list[Node]:
-    """The nodes on a path of floats from one of `starts` to one of `ends`; so not those that work out shapes."""
-    reached, found = set(starts), []
-    for node in replace(graph.body, outputs=tuple(ends)).pruned().nodes:
-        if not reached.isdisjoint(node.inputs) and graph.is_float(node.output):
-            reached.update(node.outputs)
-            found.append(node)
-    return found
+    def _rounded_weights(self, step: Step) -> Tensors:
+        how = self.model.scheme.per_channel, self.model.scheme.symmetric_weights
+        if (key := (step, *how)) not in self.cache.weights:
+            graph = self.model.graph
+            self.cache.weights[key] = {node.inputs[1]: rounded_weights(graph, node, *how) for node in step.weighted}
+        return self.cache.weights[key]
+
+    def _on_grids(self, values: Tensors) -> dict[str, Array]:
+        return {**values, **{name: self.grids[name].rounded(values[name]) for name in values if name in self.grids}}

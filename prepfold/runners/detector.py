@@ -7,7 +7,7 @@ from pathlib import Path
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.halves import joined
 from prepfold.graph.runtime import RunError, Session
-from prepfold.quantization.boxes import BoxLayout, box_layout
+from prepfold.tasks.boxes import BoxLayout, box_layout
 
 _MOST_PICTURES = 8
 

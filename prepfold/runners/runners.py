@@ -17,12 +17,12 @@ from prepfold.io.writing import Content
 from prepfold.options import values
 from prepfold.passes.job import Job
 from prepfold.preprocess.resolve import image_layouts
-from prepfold.quantization.detections import FOUND_AGAIN, SUPPRESSED
 from prepfold.results import Conversion
 from prepfold.runners.c_tail import tail_source
 from prepfold.runners.detector import layout_on
 from prepfold.runners.interface import Interface
 from prepfold.runners.text import SIGNATURE, TEMPLATES, c_prefix, rendered
+from prepfold.tasks.detections import FOUND_AGAIN, SUPPRESSED
 from prepfold.vendors.base import ModelSpec
 from prepfold.vendors.registry import VENDORS, vendor_of
 

@@ -18,6 +18,8 @@ class Scheme(Frozen):
     """Of the weights."""
     fused: tuple[str, ...] = ("Relu", "Clip")
     """Ops that are applied before the result of the layer in front of them is rounded."""
+    activations: str = "table"
+    """An activation of several nodes is one `table`, is `fused` with the layer in front, or stays separate `nodes`."""
     shares_scale: tuple[str, ...] = ("MaxPool",)
     """Ops whose result keeps their input's grid, besides those that only rearrange it."""
     saturates: Mapping[str, float] = field(default_factory=dict)
@@ -34,9 +36,13 @@ class Scheme(Frozen):
 
     def for_widening(self) -> "Scheme":
         """A residual Add can leave its layer and take 16 bits alone, which spares doubling the layer's weights."""
-        return replace(self, fused=tuple(op for op in self.fused if op != "Add")) if self.wide == "all" else self
+        if self.wide != "all":
+            return self
+        return replace(self, fused=tuple(op for op in self.fused if op != "Add"))
 
     def __str__(self) -> str:
         tensors, weights = ("symmetric" if each else "asymmetric" for each in (self.symmetric, self.symmetric_weights))
-        known = f"{self.source.kind}: {self.source.title}" if self.source else "assumed, not compared with its tool"
+        known = "assumed, not compared with its tool"
+        if self.source:
+            known = f"{self.source.kind}: {self.source.title}"
         return f"{tensors} tensors, {weights} weights per {'channel' if self.per_channel else 'layer'} ({known})"

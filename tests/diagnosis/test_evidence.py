@@ -7,7 +7,7 @@ from prepfold.diagnosis.dumps import View
 from prepfold.diagnosis.fit import fit, kept
 from prepfold.diagnosis.ranking import Explanation
 from prepfold.diagnosis.readings import Evidence, Match, Reading
-from prepfold.quantization.simulator import FLOAT, Quantizer, Simulation
+from prepfold.diagnosis.simulations import FLOAT, Quantizer, Simulation
 
 
 @pytest.mark.parametrize(("trims", "expected"), [(False, "none"), (True, "unexplained")])

@@ -7,7 +7,9 @@ from benchmarks.corpus import description
 from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
 from prepfold.quantization.coverage import Look, warnings_about
-from prepfold.quantization.simulator import Rounding
+from prepfold.quantization.layers import QuantizedGraph
+from prepfold.quantization.statistics import Collector
+from prepfold.targets.int8 import Scheme
 
 
 def ranges(pictures, seed=0, spread=0.05):
@@ -95,14 +97,13 @@ def test_looks_tell_what_ranges_do_not(what):
 @pytest.mark.parametrize("name", ["yunet_s_320_320", "FastestDet"])
 def test_real_photographs_are_alike_until_they_are_spoilt(corpus, name):
     graph = infer(load_graph(model := corpus / "models" / f"{name}.onnx"))
-    rounding, [image] = Rounding(graph), graph.inputs
+    collector, [image] = Collector(graph, QuantizedGraph(graph, Scheme()).tensors), graph.inputs
 
     def measured(folder, spoil=lambda frame: frame):
         paths = sorted((corpus / "photos" / folder).iterdir())
         frames = (spoil(cv2.resize(cv2.imread(str(path)), graph.shape(image)[2:])) for path in paths)
         inputs = [(each / description(model)["std"]).transpose(2, 0, 1)[None].astype(np.float32) for each in frames]
-        seen = [[(each.min(), each.max()), *rounding.ranges({image: each})] for each in inputs]
-        return np.array(seen), [Look.of(each) for each in inputs]
+        return collector.ranges({image: each} for each in inputs), [Look.of(each) for each in inputs]
 
     (seen, looks), (test, test_looks) = measured("calibration"), measured("test")
     assert not warnings_about(seen, test, looks, test_looks)

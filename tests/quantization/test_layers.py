@@ -5,12 +5,12 @@ from support import f32
 from models.net import Net
 from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
-from prepfold.quantization.layers import layers_of
+from prepfold.quantization.layers import QuantizedGraph
 from prepfold.targets.catalog import load_target
 
 
 def rounded(net, output):
-    layers = layers_of(infer(load_graph(net.model(output))), load_target("rk3588").scheme)
+    layers = QuantizedGraph(infer(load_graph(net.model(output))), load_target("rk3588").scheme).layers
     return [[name for step in layer.steps for name in step.outputs] for layer in layers]
 
 

@@ -16,7 +16,7 @@ from models.net import Net
 from prepfold.conversion.compiling import simulate
 from prepfold.graph.inference import infer
 from prepfold.graph.storage import load_graph
-from prepfold.quantization.replica import Replica
+from prepfold.quantization.layers import QuantizedGraph
 from prepfold.targets.catalog import load_target
 from prepfold.targets.workarounds import METADATA_KEY
 from prepfold.vendors.launching import toolchain_for
@@ -88,7 +88,7 @@ def test_the_forecast_leaves_a_models_end_wide_where_the_chip_does(chip, rounds_
     net = Net(11)
     inner = net.op("Relu", net.conv(net.input((1, 3, 8, 8)), 3, 4))
     scores = net.op("Sigmoid", net.conv(inner, 4, 4))
-    rounded = Replica(infer(load_graph(net.model(scores))), load_target(chip).scheme).tensors
+    rounded = QuantizedGraph(infer(load_graph(net.model(scores))), load_target(chip).scheme).tensors
     assert (inner in rounded, scores in rounded) == (True, rounds_scores)
 
 

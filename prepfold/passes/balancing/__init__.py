@@ -20,6 +20,7 @@ from prepfold.passes.balancing.scaling import scaled, with_tail
 from prepfold.passes.balancing.tracing import trace
 from prepfold.passes.base import Outcome
 from prepfold.passes.job import Job
+from prepfold.quantization.layers import QuantizedGraph
 from prepfold.results import Change, Skipped
 
 EQUALIZE, SCALE_PARTS = "equalize", "scale-parts"
@@ -27,7 +28,6 @@ EQUALIZE, SCALE_PARTS = "equalize", "scale-parts"
 _CHANNEL_SCALES = (1.0, 16.0)
 _PART_SCALES = (2.0, 256.0)
 """The least and the most. Parts that differ by less are alike; boxes and scores differ by hundreds."""
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
 
 
 def equalize(graph: Graph, job: Job) -> Outcome:
@@ -73,8 +73,9 @@ def _balance(graph: Graph, job: Job, name: str, find: Callable[[], Groups], boun
         return Outcome(graph, skipped=skipped)
     if not job.calibration:
         return refused("there are no pictures to measure ranges on")
-    pictures = list(Feeds(calibration_set(graph, job.target, job.calibration), job.probes, graph))
-    rounded = {n: group[groups.ids[n]] for region in regions.values() for n in region if not _is_fused(graph, n)}
+    pictures = Feeds(calibration_set(graph, job.target, job.calibration), job.probes, graph)
+    in_int8 = QuantizedGraph(graph, job.target.scheme).in_int8
+    rounded = {n: group[groups.ids[n]] for region in regions.values() for n in region if n in in_int8}
     try:
         ranges = measure(graph, rounded, pictures)
     except RunError as error:
@@ -94,23 +95,15 @@ def _balance(graph: Graph, job: Job, name: str, find: Callable[[], Groups], boun
     # Verification sees a difference where the scales end: in a reader's result, or in an output.
     ends = {n: key for key in chosen for n in regions[key] if n in outputs}
     ends |= {node.output: key for key in chosen for n in regions[key] for node in graph.consumers[n]}
+    outcome = Outcome(result)
+    if outputs:
+        outcome = with_tail(result, graph.outputs, outputs)
     return replace(
-        with_tail(result, graph.outputs, outputs) if outputs else Outcome(result),
+        outcome,
         changes=tuple(Change(node=graph.producers[key].label, summary=_summary(each)) for key, each in chosen.items()),
         skipped=skipped,
         separable=ends,
     )
-
-
-def _is_fused(graph: Graph, name: str) -> bool:
-    """Whether compilers merge its reader into its layer, so that it is never rounded."""
-    reader = graph.sole_consumer(name)
-    if reader is None:
-        return False
-    is_bias = reader.kind == "Add" and any(map(graph.is_constant, reader.inputs))
-    if is_bias or reader.kind == "BatchNormalization":
-        return bool(graph.made_by(name, *_LAYERS))
-    return reader.kind == "Relu" and bool(graph.made_by(name, *_LAYERS, "Add"))
 
 
 def _summary(choice: Choice) -> str:

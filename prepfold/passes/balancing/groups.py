@@ -79,7 +79,8 @@ def compact(ids: Array) -> Array:
     """With length 1 along each axis on which nothing changes."""
     for axis in range(ids.ndim):
         first = ids.take([0], axis)
-        ids = first if (ids == first).all() else ids
+        if (ids == first).all():
+            ids = first
     return ids
 
 

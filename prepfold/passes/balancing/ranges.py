@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from prepfold.graph import Array, Graph
-from prepfold.graph.runtime import Session
 from prepfold.passes.balancing.groups import FIXED
+from prepfold.quantization.statistics import Collector, Tensors
 
 _MARGIN = 1.25
 """Even a channel that peaks alike on all the pictures goes higher on some other."""
@@ -48,15 +48,17 @@ class Ranges:
         return np.asarray(np.nan_to_num(room, nan=0))
 
 
-def measure(graph: Graph, members: Mapping[str, Array], pictures: Iterable[Mapping[str, Array]]) -> dict[str, Ranges]:
+def measure(graph: Graph, members: Mapping[str, Array], pictures: Iterable[Tensors]) -> dict[str, Ranges]:
     """`members` has the groups of each tensor's values. The model runs once for each picture."""
-    session = Session(graph.exposing(members))
     places = {name: np.unique(each.ravel(), return_inverse=True) for name, each in members.items()}
-    rows: dict[str, list[Array]] = {name: [] for name in members}
-    for values in map(session.run, pictures):
-        for name, (groups, place) in places.items():
-            axes = tuple(axis for axis, length in enumerate(members[name].shape) if length == 1)
-            rows[name].append(sides := np.zeros((2, len(groups))))
-            np.fmax.at(sides[0], place, -np.ravel(values[name].min(axis=axes)).astype(float))
-            np.fmax.at(sides[1], place, np.ravel(values[name].max(axis=axes)).astype(float))
-    return {name: Ranges(places[name][0], *np.abs(np.stack(each, axis=1))) for name, each in rows.items()}
+
+    def reach(name: str, values: Array) -> Array:
+        groups, place = places[name]
+        axes = tuple(axis for axis, length in enumerate(members[name].shape) if length == 1)
+        sides = np.zeros((2, len(groups)))
+        np.fmax.at(sides[0], place, -np.ravel(values.min(axis=axes)).astype(float))
+        np.fmax.at(sides[1], place, np.ravel(values.max(axis=axes)).astype(float))
+        return np.asarray(np.abs(sides))
+
+    rows = list(Collector(graph, members).observe(pictures, reach))
+    return {name: Ranges(places[name][0], *np.stack([row[name] for row in rows], axis=1)) for name in members}

@@ -29,7 +29,8 @@ def trace(graph: Graph, kept: Collection[str], free_outputs: bool) -> Groups:
         except (Refusal, RunError):
             tracer.fix(node.reads)
     tracer.fix([name for block in graph.body.wiring.inner_blocks for name in block.outputs])
-    tracer.fix(() if free_outputs else graph.outputs)
+    if not free_outputs:
+        tracer.fix(graph.outputs)
     return tracer.groups
 
 
@@ -103,7 +104,9 @@ class _Tracer:
         kernel = (..., *(None,) * (weights.ndim - 2))
 
         def by_group(ids: Array, rows: int) -> Array:
-            return ids.reshape(count, -1).repeat(rows // count if count > 1 else 1, axis=0)
+            if count == 1:
+                return ids[None]
+            return ids.reshape(count, -1).repeat(rows // count, axis=0)
 
         inputs = by_group(before, len(after))
         if node.kind == "Conv":
@@ -186,7 +189,9 @@ class _Tracer:
     def resize(self, node: Node) -> None:
         given = parameters(self.graph, node)
         name = node.input(2 if self.graph.opset > 10 else 1)
-        scales = self.constant(name) if name else np.asarray(given.get("scales", ()))
+        scales = np.asarray(given.get("scales", ()))
+        if name:
+            scales = self.constant(name)
         crops = given.get("coordinate_transformation_mode") in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
         before, after = self.shape(node.inputs[0]), self.shape(node.output)
         by_axis = zip(given.get("axes", range(len(after))), scales, strict=False)
@@ -203,7 +208,9 @@ class _Tracer:
         if not (axes := parameters(self.graph, node).get("axes")):
             raise Refusal("it names no axes")
         ids = self.mixing(node, axes)
-        self.give(node.output, ids if node.attrs.get("keepdims", 1) else ids.squeeze(tuple(axes)))
+        if not node.attrs.get("keepdims", 1):
+            ids = ids.squeeze(tuple(axes))
+        self.give(node.output, ids)
 
     def moving(self, node: Node) -> None:
         """The op itself moves the ids to where it moves the values."""

@@ -1,5 +1,7 @@
 import json
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +16,7 @@ from prepfold.graph.proto import to_proto
 from prepfold.graph.storage import load_graph
 from prepfold.options.request import Request
 from prepfold.passes import balancing
-from prepfold.passes.job import Balancing, make_job
+from prepfold.passes.job import make_job
 from tests.support import assert_close, f32, i64, noise, ops, quantized_chain, reasons, run, shape_of
 
 C, SIZE = 8, 8
@@ -24,8 +26,12 @@ UNEVEN = np.geomspace(1, 1 / 30, C).astype(np.float32)
 def balanced(model, *passes, pictures=None, tail=None, **request):
     shape, graph = shape_of(model.graph.input[0]), load_graph(model)
     pictures = [noise(*shape, seed=seed) for seed in range(6)] if pictures is None else pictures
-    asked = Balancing(frozenset(passes), lambda version: [{version.inputs[0]: each} for each in pictures])
-    converted = LoweredModel.of(graph, replace(make_job(graph, Request(**request)), balancing=asked, tail=tail), {})
+    with tempfile.TemporaryDirectory() as scratch:
+        samples = [(Path(scratch, f"{number}.npy"),) for number in range(len(pictures))]
+        for [path], each in zip(samples, pictures, strict=True):
+            np.save(path, each)
+        job = replace(make_job(graph, Request(**request)), balancing=frozenset(passes), calibration=samples)
+        converted = LoweredModel.of(graph, replace(job, has_tail=tail is not None), {})
     result = converted.report(None, None, None, ())
     onnx.checker.check_model(result.model, full_check=True)
     if tail is None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from prepfold.graph import Array
 from prepfold.io.pictures import Picture
+from prepfold.quantization.statistics import over_all
 
 RAREST = 1e-4
 """The share of a picture's values that a calibrator which trims may give up."""
@@ -80,20 +81,16 @@ class Calibration:
         return [int(each) for each in np.argsort(-decided, kind="stable")[:_MOST_EXTREMES]]
 
     def _against_all(self, ranges: Array) -> Array:
-        return np.asarray(_log_width(_hull(ranges)) - _log_width(self._hull))
+        return np.asarray(_log_width(over_all(ranges)) - _log_width(self._hull))
 
     @cached_property
     def _hull(self) -> Array:
-        return _hull(self.seen)
+        return over_all(self.seen)
 
     @cached_property
     def _freedom(self) -> Array:
         """0 for a range that is the same for every picture, such as a Sigmoid's."""
         return np.asarray(np.minimum(np.ptp(_log_width(self.seen), axis=0) / _SPREAD, 1))
-
-
-def _hull(ranges: Array) -> Array:
-    return np.stack([ranges[..., 0].min(axis=0), ranges[..., 1].max(axis=0)], axis=-1)
 
 
 def _log_width(ranges: Array) -> Array:

@@ -1,3 +1,5 @@
+import weakref
+
 import cv2
 import numpy as np
 import onnxruntime
@@ -5,12 +7,12 @@ import pytest
 
 from benchmarks import detections as judge
 from benchmarks.corpus import DECODING, TRAINED, UNTRAINED, description
-from prepfold.quantization.fidelity import fidelity
 from prepfold.results import TaskAgreement
+from prepfold.tasks.fidelity import fidelity
 
 
 def tasks(exact, rounded=None):
-    return {each.name: each.task for each in fidelity(exact, rounded or exact) if each.task}
+    return {each.name: each.task for each in fidelity(zip(exact, rounded or exact, strict=True)) if each.task}
 
 
 def pictures(values):
@@ -159,3 +161,21 @@ def test_real_detections_are_counted_as_the_benchmark_counts_them(corpus, tmp_pa
     assert (task.kept, task.total, task.invented) == (score.kept, score.expected, score.invented)
     assert 0 < task.kept < task.total
     assert task.invented
+
+
+def test_every_picture_counts_although_few_are_held():
+    exact = logits(1000, list(range(60)))
+    rounded = np.concatenate([exact[:50], exact[50:][::-1]])
+    held, most = [], 0
+
+    def pairs():
+        nonlocal most
+        for theirs, ours in zip(exact, rounded, strict=True):
+            held.append(weakref.ref(copy := theirs[None].copy()))
+            most = max(most, sum(each() is not None for each in held))
+            yield {"y": copy}, {"y": ours[None]}
+
+    [found] = fidelity(pairs())
+    assert found.task == TaskAgreement(kind="classes", kept=50, total=60)
+    assert found.snr_db == pytest.approx(10 * np.log10(np.square(exact).sum() / np.square(exact - rounded).sum()))
+    assert most < 20

@@ -1,14 +1,13 @@
 """A detector's boxes after non-maximum suppression, and how many of them survive quantization."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from prepfold.graph import Array
-from prepfold.quantization.boxes import BoxLayout, Outputs, Scoring
 from prepfold.results import TaskAgreement
+from prepfold.tasks.boxes import BoxLayout, Outputs, Scoring
 
 SURE, FOUND_AGAIN = 0.4, 0.25
 """Scores. The gap keeps a detection from counting as lost when it only slips under a threshold."""
@@ -56,15 +55,11 @@ class Detections:
         return centres.argsort(), np.sort(centres)
 
 
-def box_agreement(layout: BoxLayout, exact: Sequence[Outputs], rounded: Sequence[Outputs]) -> TaskAgreement:
-    kept = total = invented = 0
-    for pair in zip(exact, rounded, strict=True):
-        theirs, ours = (detections(layout, outputs) for outputs in pair)
-        expected, claimed = (each.taking(each.scores >= SURE) for each in (theirs, ours))
-        kept += expected.found_in(ours)
-        total += len(expected.scores)
-        invented += len(claimed.scores) - claimed.found_in(theirs)
-    return TaskAgreement(kind="boxes", kept=kept, total=total, invented=invented)
+def box_agreement(layout: BoxLayout, exact: Outputs, rounded: Outputs) -> TaskAgreement:
+    theirs, ours = detections(layout, exact), detections(layout, rounded)
+    expected, claimed = (each.taking(each.scores >= SURE) for each in (theirs, ours))
+    invented = len(claimed.scores) - claimed.found_in(theirs)
+    return TaskAgreement(kind="boxes", kept=expected.found_in(ours), total=len(expected.scores), invented=invented)
 
 
 def detections(layout: BoxLayout, outputs: Outputs) -> Detections:

@@ -4,16 +4,19 @@ Only the float outputs' shapes and values say what they are. Where those leave a
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from prepfold.graph import Array
-from prepfold.quantization.boxes import Outputs, are_labels, are_probabilities, box_layout, sum_to_one
-from prepfold.quantization.detections import box_agreement, softmax
 from prepfold.results import TaskAgreement
+from prepfold.tasks.boxes import BoxLayout, Outputs, are_labels, are_probabilities, box_layout, sum_to_one
+from prepfold.tasks.detections import box_agreement, softmax
 
 Decision = Callable[[Array], Array]
 """From an output on one picture, without its axes of length 1, to the answers that an application takes from it."""
+Judge = Callable[[Outputs, Outputs], TaskAgreement | None]
+"""From the float outputs and the chip's on one picture. None if they are not what the task takes."""
 
 _IMAGENET = (1000, 1001)
 _LARGEST_LOGIT = 100
@@ -27,11 +30,11 @@ _DECIDED = float(np.log(9))
 """The logit of 0.9."""
 
 
-def task_agreements(exact: Sequence[Outputs], rounded: Sequence[Outputs]) -> dict[str, TaskAgreement]:
+def judges(exact: Sequence[Outputs], rounded: Sequence[Outputs]) -> dict[str, Judge]:
     """By output. That of boxes goes to the output that holds their coordinates."""
     layout = box_layout(exact)
     if layout and all(map(layout.fits, rounded, exact)):
-        return {layout.boxes.output: box_agreement(layout, exact, rounded)}
+        return {layout.boxes.output: partial(_judge_boxes, layout)}
     stacks = {name: _stacked([each[name] for each in exact], [each[name] for each in rounded]) for name in exact[0]}
     values = {name: each for name, each in stacks.items() if each is not None}
     maps = {name: each for name, each in values.items() if each.ndim > 2 and exact[0][name].ndim > 2}
@@ -40,14 +43,27 @@ def task_agreements(exact: Sequence[Outputs], rounded: Sequence[Outputs]) -> dic
     if not all(masks.values()):  # Scores beside other maps are a detector's head.
         masks = {}
     classes = {name: _class(each, len(stacks) == 1) for name, each in values.items() if each.ndim <= 2}
-    found = {}
+    found: dict[str, Judge] = {}
     for kind, decisions in (("mask", {**masks, **label_maps}), ("classes", classes)):
         for name, decide in decisions.items():
             if decide:
-                theirs, ours = ([decide(each[name].squeeze()) for each in side] for side in (exact, rounded))
-                same = np.equal(theirs, ours)
-                found[name] = TaskAgreement(kind=kind, kept=int(same.sum()), total=same.size)
+                found[name] = partial(_judge_decisions, kind, name, exact[0][name].shape, decide)
     return found
+
+
+def _judge_boxes(layout: BoxLayout, exact: Outputs, rounded: Outputs) -> TaskAgreement | None:
+    if not layout.fits(rounded, exact):
+        return None
+    return box_agreement(layout, exact, rounded)
+
+
+def _judge_decisions(
+    kind: str, name: str, shape: tuple[int, ...], decide: Decision, exact: Outputs, rounded: Outputs
+) -> TaskAgreement | None:
+    if not exact[name].shape == rounded[name].shape == shape or not np.isfinite(exact[name]).all():
+        return None
+    same = np.equal(decide(exact[name].squeeze()), decide(rounded[name].squeeze()))
+    return TaskAgreement(kind=kind, kept=int(same.sum()), total=same.size)
 
 
 def _stacked(exact: Sequence[Array], rounded: Sequence[Array]) -> Array | None:

@@ -3,14 +3,14 @@ import pytest
 from heads import CLASSES, FAMILIES, OBJECTS, SIDE, anchors, corners, outputs
 
 from benchmarks import detections as judge
-from prepfold.quantization.boxes import Columns, box_layout
-from prepfold.quantization.detections import detections
-from prepfold.quantization.fidelity import fidelity
 from prepfold.results import TaskAgreement
+from prepfold.tasks.boxes import Columns, box_layout
+from prepfold.tasks.detections import detections
+from prepfold.tasks.fidelity import fidelity
 
 
 def tasks(exact, rounded):
-    return {each.name: each.task for each in fidelity(exact, rounded) if each.task}
+    return {each.name: each.task for each in fidelity(zip(exact, rounded, strict=True)) if each.task}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

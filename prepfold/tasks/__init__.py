@@ -1,0 +1,1 @@
+"""What a model's outputs mean, and how much of that a chip keeps."""
