@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prepfold.graph import Array
+from prepfold.graph.threads import in_parallel
 from prepfold.quantization.layers import Layer
 from prepfold.quantization.losses import Losses, decibels
+from prepfold.quantization.statistics import SignalToNoise
 from prepfold.quantization.weaknesses import weaknesses
 from prepfold.results import LayerLoss
 
