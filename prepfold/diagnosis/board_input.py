@@ -32,13 +32,16 @@ _ROW_PADDING = 0.5
 def check_buffer(
     feeding: Feeding, camera: Camera, picture: Array, path: PathLike, chip: Chip | None, native: bool
 ) -> Diagnosis:
-    d, vendor = camera.description, chip.vendor if chip else None
+    d = camera.description
+    vendor = chip.vendor if chip else None
 
     def buffers(faults: Sequence[Fault], simulation: Simulation = FLOAT) -> Outputs:
         frame = camera.frame(picture, faults)
         if any(fault.stage for fault in faults):  # Here that means: normalized by the application already.
             frame = model_input(frame, replace(d, model_layout=d.source_layout))
-        return [{"": (feeding.native_buffer(frame, chip, Attributes()).array if native else frame).ravel()}]
+        if native:
+            frame = feeding.native_buffer(frame, chip, Attributes()).array
+        return [{"": frame.ravel()}]
 
     wanted, data = buffers(())[0][""], read_bytes(path)
     readings = [each for each in Dump.read(os.fspath(path), None, None).readings if each.size == wanted.size]
@@ -59,7 +62,8 @@ def check_buffer(
     evidence = [Evidence(0, "", [Reading(View(each), wanted.shape, wanted.dtype.kind == "f") for each in readings])]
     result = diagnosis(evidence, search(Trials(evidence, buffers), faults, True), buffers([UNRELATED]), vendor)
     first, *others = result.causes
-    first = replace(first, explanation="The buffer holds what `pack` writes.") if first.id == "none" else first
-    return replace(
-        result, causes=(first, *others), notes=(*result.notes, *(() if native else feeding.frame_notes(chip)))
-    )
+    if first.id == "none":
+        first = replace(first, explanation="The buffer holds what `pack` writes.")
+    if not native:
+        result = replace(result, notes=(*result.notes, *feeding.frame_notes(chip)))
+    return replace(result, causes=(first, *others))

@@ -67,7 +67,7 @@ class Calibration:
         rng, gaps = np.random.default_rng((seed, 1)), self._against_all(bulks)
         # That the first layers' noise fits untrimmed ranges says nothing of the last ones, whose tails are longer.
         trims = everywhere | (np.linspace(0, 1, len(gaps)) >= _LAST_LAYERS) & (seed % 3 == 2)
-        return np.asarray(trims * gaps * rng.uniform(0, 2) * rng.uniform(0.5, 1.5, len(gaps)))
+        return np.where(trims, gaps * rng.uniform(0, 2) * rng.uniform(0.5, 1.5, len(gaps)), 0)
 
     def ranges(self, widths: Sequence[float]) -> Array:
         scaled = self._hull * np.exp(widths)[:, None]

@@ -14,6 +14,7 @@ from prepfold.io.pictures import Picture
 from prepfold.options.choices import MODEL_COLORS
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input
+from prepfold.quantization.grids import Grid
 
 _MOST_DITHERED = 38
 """Of 256 values, in each direction. Whole random bytes are much quicker to draw than a part of their range."""
@@ -30,7 +31,8 @@ class Camera:
 
     @property
     def stage(self) -> Description:
-        d, count = self.description, 1 if self.description.source_format == "gray" else 3
+        d = self.description
+        count = 1 if d.source_format == "gray" else 3
         return self.own_stage or Description(
             model_color=d.source_format,
             source_format=d.source_format,
@@ -57,23 +59,29 @@ class Camera:
 
     def frame(self, picture: Picture, faults: Sequence[Fault], simulation: Simulation = FLOAT) -> Array:
         d, picture = self.description, self.fitted(picture, next((fault.fit for fault in faults if fault.fit), None))
-        picture = _dithered(picture, simulation.seed) if simulation.quantizer else picture
+        if simulation.quantizer:
+            picture = _dithered(picture, simulation.seed)
         for fault in faults:
-            picture = fault.picture(picture) if fault.picture else picture
-            d = fault.encoding(d) if fault.encoding else d
+            if fault.picture:
+                picture = fault.picture(picture)
+            if fault.encoding:
+                d = fault.encoding(d)
         frame = frame_of(picture[None], d)
         # Every other simulation does as OpenCV does: it takes the colour of one pixel in four, not their mean.
         if simulation.quantizer and simulation.seed % 2 == 0 and d.source_format in ("nv12", "nv21", "i420"):
             blocks = picture[::2, ::2].repeat(2, axis=0).repeat(2, axis=1)
             frame[:, len(picture) :] = frame_of(blocks[None], d)[:, len(picture) :]
         for fault in faults:
-            frame = fault.frame(frame, self.description) if fault.frame else frame
+            if fault.frame:
+                frame = fault.frame(frame, self.description)
         return np.ascontiguousarray(frame)
 
     def fitted(self, picture: Picture, fit: str | None = None) -> Picture:
         """Kept, since fitting a picture takes as long as running a small model."""
         if (key := (id(picture), fit)) not in self._fitted:
-            fitting = replace(self.fitting, fit=fit, anchor=None, resize=None) if fit else self.fitting
+            fitting = self.fitting
+            if fit:
+                fitting = replace(fitting, fit=fit, anchor=None, resize=None)
             self._fitted[key] = fitted_picture(picture, self.description, fitting)
         return self._fitted[key]
 
@@ -109,6 +117,4 @@ def _dithered(picture: Picture, seed: int) -> Picture:
 
 def _in_8_bits(values: Array, calibrated: Description) -> Array:
     ends = (np.array([[0.0], [255.0]]) / calibrated.divisor - calibrated.mean) / calibrated.std
-    low, high = min(float(ends.min()), 0), max(float(ends.max()), 0)
-    step = (high - low) / 255
-    return np.asarray(np.rint(values.clip(low, high) / step) * step, values.dtype)
+    return Grid.spanning(float(ends.min()), float(ends.max()), symmetric=False).rounded(values)

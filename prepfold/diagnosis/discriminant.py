@@ -74,9 +74,8 @@ def _log_odds(gram: Array) -> float:
     places, noise = (np.array(each) for each in zip(*played, strict=True))
     excess = board_noise[0] / (noise.mean(axis=0).diagonal() + _TINY)
     spread = places.var(axis=0, ddof=1)
-    variance = (_OWN_SPREAD * spread + (1 - _OWN_SPREAD) * spread[::-1]) * max(excess.min(), 1) * (
-        1 + 1 / len(simulations)
-    ) + _TINY
+    blended = _OWN_SPREAD * spread + (1 - _OWN_SPREAD) * spread[::-1]
+    variance = blended * max(excess.min(), 1) * (1 + 1 / len(simulations)) + _TINY
     reach = max(np.diff(places.mean(axis=0))[0] / 2, 0)
     # Student's t, since the scatter is known from a few simulations only.
     freedom = len(simulations)
@@ -90,9 +89,8 @@ def _project(gram: Array, simulations: Array, points: Array) -> tuple[Array, Arr
     sides = np.eye(len(gram)).reshape(2, -1, len(gram))
     means = sides[:, simulations].mean(axis=1)
     scatter = np.vstack(sides[:, simulations] - means[:, None])
-    effect = np.diff(len(simulations) * means + _FLOAT_WEIGHT * sides[:, 0], axis=0)[0] / (
-        len(simulations) + _FLOAT_WEIGHT
-    )
+    centres = len(simulations) * means + _FLOAT_WEIGHT * sides[:, 0]
+    effect = (centres[1] - centres[0]) / (len(simulations) + _FLOAT_WEIGHT)
     inner = scatter @ gram @ scatter.T
     inner += (_CAUTION * inner.trace() / len(inner) + _TINY) * np.eye(len(inner))
     direction = effect - np.linalg.solve(inner, scatter @ gram @ effect) @ scatter

@@ -64,7 +64,8 @@ class Dump:
         elif suffix == ".npy":
             readings = [read_array(given)]
         else:
-            data, types = read_bytes(given), [dtype] if dtype else ["float32", "float16", "int8", "uint8"]
+            data = read_bytes(given)
+            types = [dtype] if dtype else ["float32", "float16", "int8", "uint8"]
             readings = [np.frombuffer(data, each) for each in types if len(data) % np.dtype(each).itemsize == 0]
         scale, zero_point = quant or (1, 0)
         with np.errstate(invalid="ignore"):
@@ -85,15 +86,16 @@ class Dump:
                 yield View(values)
                 if has_channels:
                     yield View(values, (0, 2, 3, 1), "NHWC")
+        if len(shape) != 4:
+            return
         # Readings of fewer bytes for each element would always fit some wide block.
         exact = any(values.size == size for values in self.readings)
-        for values in self.readings if len(shape) == 4 else ():
+        for values in self.readings:
             for block in CHANNEL_BLOCKS:
                 layout = Layout(shape, block, shape[3])
                 if values.size == layout.size and block != shape[1] and (values.size == size or not exact):
-                    yield View(
-                        layout.unpacked(values).ravel(), None, f"NC1HWC2 or NC1HWC0, in blocks of {block} channels"
-                    )
+                    stored_as = f"NC1HWC2 or NC1HWC0, in blocks of {block} channels"
+                    yield View(layout.unpacked(values).ravel(), None, stored_as)
 
 
 @dataclass(frozen=True)

@@ -61,9 +61,11 @@ def statistics_reversed(scene: Scene) -> Iterator[Fault]:
 
 def int8_wrap(scene: Scene) -> Iterator[Fault]:
     def shifted(frame: Array, d: Description, wraps: bool) -> Array:
-        low = -128 * (d.source_dtype == "int8")
+        low = -128 if d.source_dtype == "int8" else 0
         levels = frame.astype(np.float32) - low - 128
-        return np.asarray((levels % 256 if wraps else levels.clip(0)) + low, frame.dtype)
+        if wraps:
+            levels %= 256
+        return np.asarray(levels.clip(0) + low, frame.dtype)
 
     yield Fault("each pixel is (v + 128) mod 256", frame=partial(shifted, wraps=True))
     yield Fault("128 is subtracted twice, and the dark half saturates", frame=partial(shifted, wraps=False))
@@ -129,25 +131,24 @@ def row_stride(scene: Scene) -> Iterator[Fault]:
         """Rows are written one distance apart and read another; the memory around them is 0."""
         rows, axis = in_layout(frame, d.source_layout, layout), layout.index("w")
         shape, width = list(rows.shape), rows.shape[axis]
-        padding = -width % multiple
-        memory = np.pad(rows, [(0, padding * (each == axis and not board_pads)) for each in range(4)]).ravel()
-        shape[axis] += padding * board_pads
+        padding = [(0, 0)] * 4
+        if board_pads:
+            shape[axis] += -width % multiple
+        else:
+            padding[axis] = 0, -width % multiple
+        memory = np.pad(rows, padding).ravel()
         seen = np.pad(memory, (0, prod(shape)))[: prod(shape)].reshape(shape)
         return in_layout(seen.take(np.arange(width), axis), layout, d.source_layout)
 
     width = (scene.description.frame_size or (0, 0))[0]
     strides = {width + -width % multiple: multiple for multiple in _ROW_ALIGNMENTS}
-    for (stride, multiple), layout in product(
-        strides.items(), dict.fromkeys(("nhwc", scene.description.source_layout))
-    ):
-        shear, planes = partial(sheared, layout=layout, multiple=multiple), " in each plane" * (layout == "nchw")
-        if stride != width:
-            yield Fault(
-                f"rows of {width} pixels are fed{planes}, but {stride} are read", frame=partial(shear, board_pads=True)
-            )
-            yield Fault(
-                f"rows of {stride} pixels are fed{planes}, but {width} are read", frame=partial(shear, board_pads=False)
-            )
+    strides.pop(width, None)
+    layouts = dict.fromkeys(("nhwc", scene.description.source_layout))
+    for (stride, multiple), layout in product(strides.items(), layouts):
+        planes = " in each plane" if layout == "nchw" else ""
+        for fed, read in ((width, stride), (stride, width)):
+            shear = partial(sheared, layout=layout, multiple=multiple, board_pads=read == stride)
+            yield Fault(f"rows of {fed} pixels are fed{planes}, but {read} are read", frame=shear)
 
 
 def uv_swap(scene: Scene) -> Iterator[Fault]:
@@ -157,7 +158,8 @@ def uv_swap(scene: Scene) -> Iterator[Fault]:
 
 def other_standard(scene: Scene, pair: tuple[str, str]) -> Iterator[Fault]:
     if own := scene.description.yuv:
-        other = own.replace(*pair) if pair[0] in own else own.replace(*pair[::-1])
+        old, new = pair if pair[0] in own else pair[::-1]
+        other = own.replace(old, new)
         yield Fault(f"the frames are {other}, but are read as {own}", encoding=lambda d: replace(d, yuv=other))
         if scene.stage.yuv:
             yield Fault(f"the frames are {own}, but are read as {other}", stage=lambda d: replace(d, yuv=other))

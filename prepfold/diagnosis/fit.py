@@ -53,7 +53,9 @@ def _logs(match: Match) -> tuple[float, float, float]:
     gram = deviations @ deviations.T
     left = _after_blend((reading.theirs - match.mean).ravel(), deviations, gram).reshape(match.mean.shape)
     plain = np.log((np.mean(left**2) + reading.floor) / reading.variance)
-    whitened = log_volume(left, reading.floor) - reading.volume if len(left) > _FEWEST_ROWS else plain
+    whitened = plain
+    if len(left) > _FEWEST_ROWS:
+        whitened = log_volume(left, reading.floor) - reading.volume
     scatter = np.log((gram.trace() / deviations.size + reading.floor) / reading.variance)
     return _PLAIN_SHARE * plain + (1 - _PLAIN_SHARE) * whitened, plain, scatter
 

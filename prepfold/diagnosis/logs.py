@@ -31,7 +31,7 @@ def read_numbers(text: str, name: str) -> Array:
     """Titles above and below are skipped. Anything else that is no number would shift all that follows it."""
     lines = _lines(text)
     for edge, inward in ((0, 1), (-1, -2)):
-        while lines and _is_title(lines[edge], lines[inward] if len(lines) > 1 else lines[edge]):
+        while lines and _is_title(lines[edge], lines[inward % len(lines)]):
             del lines[edge]
     if not lines:
         raise InputError(f"{name} holds no numbers. Give the board's output as .npy, raw binary or text.")
@@ -41,10 +41,10 @@ def read_numbers(text: str, name: str) -> Array:
     if stray := next((line for line in lines if not line.is_data), None):
         word = next((word for word in stray.words if not _is_number(word)), "=")
         raise InputError(f"Line {stray.number} of {name} has {word!r} among its numbers. Keep the numbers alone.")
-    is_indexed = len(lines) > 2 and all(line.words[:-1] == [str(n)] for n, line in enumerate(lines))
-    return np.array(
-        [re.sub(r"(?<=[\d.])f$", "", word) for line in lines for word in line.words[is_indexed:]], np.float64
-    )
+    words = [word for line in lines for word in line.words]
+    if len(lines) > 2 and all(line.words[:-1] == [str(n)] for n, line in enumerate(lines)):  # An index on each line.
+        words = words[1::2]
+    return np.array([re.sub(r"(?<=[\d.])f$", "", word) for word in words], np.float64)
 
 
 def _lines(text: str) -> list[_Line]:

@@ -54,4 +54,6 @@ def _underflow(name: str, whole: Reading, small: Reading) -> Underflow | None:
         return None
     before, after = (np.mean((small.theirs - each) ** 2) for each in (ours, np.rint(ours / whole.step) * whole.step))
     detail = f"{name!r} moves in steps of {whole.step:.3g}, and its smaller part gets {levels:.2g} of {LEVELS} levels"
-    return Underflow(detail, float(max(1 - after / before, 0)) if before else 0.0)
+    if after >= before:
+        return Underflow(detail, 0.0)
+    return Underflow(detail, float(1 - after / before))

@@ -74,15 +74,16 @@ def _unlikelihood(explanation: Explanation, odds: float) -> tuple[float, float]:
 
 
 def _against(leader: Explanation, found: Sequence[Explanation]) -> dict[Explanation, float]:
-    discriminant = Discriminant(leader.fit.matches) if len(leader.runs) > _FEWEST_SIMULATIONS else None
+    discriminant = None
+    if len(leader.runs) > _FEWEST_SIMULATIONS:
+        discriminant = Discriminant(leader.fit.matches)
 
     def odds(rival: Explanation) -> float:
         if rival is leader:
             return 0
         if discriminant and discriminant.accepts(rival.fit.matches):
-            return discriminant.log_odds(rival.fit.matches) + _by_residual(
-                rival.fit, leader.fit, _LUCK_BESIDE_A_DISCRIMINANT
-            )
+            by_residual = _by_residual(rival.fit, leader.fit, _LUCK_BESIDE_A_DISCRIMINANT)
+            return discriminant.log_odds(rival.fit.matches) + by_residual
         return _by_residual(rival.fit, leader.fit, _LUCK)
 
     return dict(zip(found, in_parallel(odds, found), strict=True))

@@ -53,11 +53,14 @@ class Reading:
 
     @property
     def numbers(self) -> int:
-        size = self.view.values.size
-        return int(size * self.part.channels.mean()) if self.part else int(size)
+        if self.part:
+            return int(self.view.values.size * self.part.channels.mean())
+        return self.view.values.size
 
     def _rows(self, tensor: Array) -> Array:
-        return _by_channel(tensor.compress(self.part.channels, self.part.axis) if self.part else tensor)
+        if self.part:
+            tensor = tensor.compress(self.part.channels, self.part.axis)
+        return _by_channel(tensor)
 
     def table(self, output: Array) -> Array:
         """The model's numbers that correspond to them."""
@@ -68,19 +71,18 @@ class Reading:
         else:
             rows = self._rows(output)
         table = np.array(rows, np.float32, order="C")
-        return (
-            table
-            if np.abs(table).max() < _HOPELESS
-            else np.nan_to_num(table, nan=_HOPELESS).clip(-_HOPELESS, _HOPELESS)
-        )
+        if np.abs(table).max() < _HOPELESS:
+            return table
+        return np.nan_to_num(table, nan=_HOPELESS).clip(-_HOPELESS, _HOPELESS)
 
     @cached_property
     def theirs(self) -> Array:
         values, order = self.view.values.clip(-_HOPELESS, _HOPELESS).astype(np.float32), self.view.order
         if values.size < prod(self.shape):
             return values[:, None]
-        stored = values.reshape([self.shape[axis] for axis in order] if order else self.shape)
-        return np.ascontiguousarray(self._rows(stored.transpose(np.argsort(order)) if order else stored))
+        if order:
+            values = values.reshape([self.shape[axis] for axis in order]).transpose(np.argsort(order))
+        return np.ascontiguousarray(self._rows(values.reshape(self.shape)))
 
     @cached_property
     def levels(self) -> Array:
@@ -89,7 +91,9 @@ class Reading:
     @cached_property
     def step(self) -> float:
         """Between the numbers' levels, or 0 if they are not rounded."""
-        return float(np.diff(self.levels).min()) if 1 < len(self.levels) < self.theirs.size / 2 else 0
+        if not 1 < len(self.levels) < self.theirs.size / 2:
+            return 0
+        return float(np.diff(self.levels).min())
 
     @cached_property
     def floor(self) -> float:
@@ -127,17 +131,17 @@ class Reading:
 
     def matches(self, tables: Sequence[Array]) -> Iterator["Match"]:
         """With the simulations' numbers as they are, and as a quantizer's codes."""
-        ours, excuses = np.array(tables), {"blocked-output": self.view.stored_as} if self.view.stored_as else {}
+        ours, excuses = np.array(tables), {}
+        if self.view.stored_as:
+            excuses["blocked-output"] = self.view.stored_as
         yield Match(self, self.saturated(ours), excuses)
         for mistake, detail, columns, change in self._sigmoid_mistakes:
             changed = np.where(columns, change(ours), ours)
             yield Match(self, self.saturated(changed), {**excuses, mistake: detail})
-        if (
-            self.view.looks_quantized
-            and self.is_float
-            and (mean := ours.mean(axis=0)).size > _FEWEST_TO_SCALE
-            and mean.var() > 0
-        ):
+        if not self.view.looks_quantized or not self.is_float:
+            return
+        mean = ours.mean(axis=0)
+        if mean.size > _FEWEST_TO_SCALE and mean.var() > 0:
             slope = np.mean((mean - mean.mean()) * self.theirs) / mean.var()
             if slope > 0:
                 zero_point = self.theirs.mean() - slope * mean.mean()
@@ -211,8 +215,10 @@ def _at_one_gain(ours: Array, mean: Array) -> Array:
 
 def _by_channel(tensor: Array) -> Array:
     """A row for each position, or for an even sample of them, and a column for each channel."""
-    axis = 1 if tensor.ndim > 3 else 1 + int(np.argmin(tensor.shape[1:])) if tensor.ndim == 3 else None
-    if axis is None or tensor.shape[axis] > min(_MOST_CHANNELS, (tensor.size / _ROWS_PER_CHANNEL) ** 0.5):
+    axis = 1
+    if tensor.ndim == 3:
+        axis += int(np.argmin(tensor.shape[1:]))
+    if tensor.ndim < 3 or tensor.shape[axis] > min(_MOST_CHANNELS, (tensor.size / _ROWS_PER_CHANNEL) ** 0.5):
         rows = tensor.reshape(-1, 1)
     else:
         rows = np.moveaxis(tensor, axis, -1).reshape(-1, tensor.shape[axis])

@@ -20,28 +20,29 @@ Run = Callable[[Tensors], Tensors]
 
 _ERRATIC = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 """Behind them, a little noise changes nothing or everything."""
-_WORK, _WORK_OF_A_VALUE, _WORK_OF_A_STEP = 2e12, 40, 4e6
+_WORK, _WORK_OF_A_VALUE, _WORK_OF_A_STEP = 2e12, 40, 4_000_000
 """In multiply-adds: about half a minute on one core. Counted, not timed, so that results repeat."""
 _FEWEST_PICTURES, _MOST_PICTURES = 2, 8
 _ROUNDS, _PIECES = (100, 50, 50), 8
 """A run for each layer would take quadratic time. In a model with more layers than all these runs, the first round
 measures groups of them, and the others split the noisiest groups into so many pieces."""
-FAINTEST = 1e-15
+_FAINTEST = 1e-15
 
 
 def decibels(noise: Array) -> float:
     """The mean over the outputs' parts, so that no single hopeless one decides."""
     if not noise.size:
         return 0.0
-    return float(np.mean(-10 * np.log10(np.maximum(noise, FAINTEST))))
+    return float(np.mean(-10 * np.log10(np.maximum(noise, _FAINTEST))))
 
 
 def affordable(model: QuantizedGraph, pictures: int) -> list[int]:
     """The numbers of as many of the pictures as allow the runs of `Losses.by_layer`."""
     costs = [node_cost(model.graph, node, 1, 1) for node in model.graph.body.nodes]
     work = sum(each.multiply_adds + _WORK_OF_A_VALUE * each.traffic_bytes for each in costs)
-    work = (work + _WORK_OF_A_STEP * len(model.steps)) * min(len(model.layers), sum(_ROUNDS))
-    count = int(np.clip(_WORK / max(work, 1), _FEWEST_PICTURES, _MOST_PICTURES))
+    work += _WORK_OF_A_STEP * len(model.steps)
+    runs = min(len(model.layers), sum(_ROUNDS))
+    count = int(np.clip(_WORK / max(work * runs, 1), _FEWEST_PICTURES, _MOST_PICTURES))
     return sorted({round(each) for each in np.linspace(0, pictures - 1, count)})
 
 
@@ -64,7 +65,7 @@ class Losses:
         first = count if count <= sum(_ROUNDS) else _ROUNDS[0]
         noise = self._of_groups(_split(range(count), first))
         for runs in _ROUNDS[1:]:
-            total, pieces = np.sum(list(noise.values()), axis=0).clip(FAINTEST), list[range]()
+            total, pieces = np.sum(list(noise.values()), axis=0).clip(_FAINTEST), list[range]()
             for group in sorted(noise, key=lambda group: -(noise[group] / total).sum()):
                 if len(group) > 1 and len(pieces) + min(len(group), _PIECES) <= runs:
                     pieces += _split(group, _PIECES)
@@ -78,7 +79,7 @@ class Losses:
     @cached_property
     def total(self) -> Array:
         """Noises add up, roughly. Some has no layer, and some cancels."""
-        return np.asarray(np.maximum(self.by_layer.sum(axis=0), self.whole).clip(FAINTEST))
+        return np.asarray(np.maximum(self.by_layer.sum(axis=0), self.whole).clip(_FAINTEST))
 
     @property
     def shares(self) -> Array:

@@ -48,7 +48,7 @@ class _Tally:
         if not self._is_comparable:
             return
         self._whole.add(theirs, ours)
-        self._equal += np.count_nonzero(theirs == ours)
+        self._equal += int(np.count_nonzero(theirs == ours))
         self._size += theirs.size
         if theirs.shape != self._first.shape:
             self._parts, self._small = None, SignalToNoise()
@@ -61,7 +61,7 @@ class _Tally:
         if not self._is_comparable:
             return found
         if self._first.dtype.kind != "f":
-            return replace(found, snr_db=self._whole.decibels, agreement=float(self._equal / max(self._size, 1)))
+            return replace(found, snr_db=self._whole.decibels, agreement=self._equal / max(self._size, 1))
         return replace(found, snr_db=self._whole.decibels, small_part_snr_db=self._small.decibels)
 
     def _add_task(self, new: TaskAgreement | None) -> None:

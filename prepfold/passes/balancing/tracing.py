@@ -121,14 +121,16 @@ class _Tracer:
         weights = self.constants(node)[0]
         if weights.ndim < 2 or weights.size != np.prod(weights.shape[-2:]):
             raise Refusal("its weights are not one matrix")
-        before, after = self.channels(node.inputs[0], 0 if node.attrs.get("transA") else -1), self.source(node, -1)
+        axis = 0 if node.attrs.get("transA") else -1
+        before, after = self.channels(node.inputs[0], axis), self.source(node, -1)
         matrix = weights.reshape(weights.shape[-2:])
         if node.attrs.get("transB"):
             self.scale(node, 1, after[:, None], before)
         else:
             self.scale(node, 1, after, before[:, None])
+            matrix = matrix.T
         self.offset(node, 2, after)
-        self.read(node, before[None], matrix if node.attrs.get("transB") else matrix.T)
+        self.read(node, before[None], matrix)
 
     def batch_norm(self, node: Node) -> None:
         gain, _, _, variance = self.constants(node)
