@@ -13,9 +13,9 @@ from prepfold.graph.runtime import RunError, Session
 from prepfold.graph.storage import tail_path
 from prepfold.io import decoding
 from prepfold.preprocess import encoding, geometry
-from prepfold.quantization import box_decoding
-from prepfold.quantization.boxes import box_layout
 from prepfold.runners.interface import Frame, Interface
+from prepfold.tasks import box_decoding
+from prepfold.tasks.boxes import box_layout
 from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.spec import ModelSpec
 

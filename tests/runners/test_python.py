@@ -20,8 +20,8 @@ from support import ROOT, assert_close, picture, run, save_picture
 
 import prepfold
 from models.net import Net
-from prepfold.quantization.box_decoding import Detections
 from prepfold.targets.workarounds import METADATA_KEY
+from prepfold.tasks.box_decoding import Detections
 
 TOOLKIT, BOARD = (str(ROOT / "tests" / each) for each in ("fake_toolkit", "fake_board"))
 

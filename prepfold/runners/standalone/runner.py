@@ -25,9 +25,9 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.quantization.box_decoding import FOUND_AGAIN, SUPPRESSED, all_boxes
 from prepfold.runners.standalone.chip import Chip
 from prepfold.runners.standalone.frames import FRAMES, MODEL_SIZE, PICTURE_INPUT, frame_of, read_picture, to_picture
+from prepfold.tasks.box_decoding import FOUND_AGAIN, SUPPRESSED, all_boxes
 
 # onnxruntime, which the simulator uses too, reports to Microsoft by default.
 if "ORT_DISABLE_TELEMETRY" not in os.environ:

@@ -1,13 +1,11 @@
 """How many of a detector's boxes survive quantization."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from prepfold.graph import Array
-from prepfold.quantization.box_decoding import FOUND_AGAIN, SUPPRESSED, BoxLayout, Detections, all_boxes
-from prepfold.quantization.boxes import Outputs
 from prepfold.results import TaskAgreement
+from prepfold.tasks.box_decoding import FOUND_AGAIN, SUPPRESSED, BoxLayout, Detections, all_boxes
+from prepfold.tasks.boxes import Outputs
 
 SURE = 0.4
 """A score. The gap to `FOUND_AGAIN` keeps a detection from counting as lost when it only slips under a threshold."""
@@ -15,15 +13,11 @@ SAME_BOX = 0.5
 """An intersection over union."""
 
 
-def box_agreement(layout: BoxLayout, exact: Sequence[Outputs], rounded: Sequence[Outputs]) -> TaskAgreement:
-    kept = total = invented = 0
-    for pair in zip(exact, rounded, strict=True):
-        theirs, ours = (detections(layout, outputs) for outputs in pair)
-        expected, claimed = (each.taking(each.scores >= SURE) for each in (theirs, ours))
-        kept += _count_found(expected, ours)
-        total += len(expected.scores)
-        invented += len(claimed.scores) - _count_found(claimed, theirs)
-    return TaskAgreement(kind="boxes", kept=kept, total=total, invented=invented)
+def box_agreement(layout: BoxLayout, exact: Outputs, rounded: Outputs) -> TaskAgreement:
+    theirs, ours = detections(layout, exact), detections(layout, rounded)
+    expected, claimed = (each.taking(each.scores >= SURE) for each in (theirs, ours))
+    invented = len(claimed.scores) - _count_found(claimed, theirs)
+    return TaskAgreement(kind="boxes", kept=_count_found(expected, ours), total=len(expected.scores), invented=invented)
 
 
 def detections(layout: BoxLayout, outputs: Outputs) -> Detections:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from prepfold.graph import Array
-from prepfold.quantization.box_decoding import BoxLayout, Columns, Scoring
+from prepfold.tasks.box_decoding import BoxLayout, Columns, Scoring
 
 Outputs = Mapping[str, Array]
 
