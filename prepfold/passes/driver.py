@@ -43,7 +43,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _PricedDraft:
     builder: Builder
     summary: str
     replaced: tuple[Node, ...]
@@ -91,14 +91,14 @@ class _Driver:
 
     def cheapest(
         self, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None = None
-    ) -> _Candidate | None:
+    ) -> _PricedDraft | None:
         """None if no rewrite is called for. `chain` has the kinds whose rewriting led to this node of `parent`."""
-        cures: list[_Candidate] = []
+        cures: list[_PricedDraft] = []
         reasons: list[str] = []
         for rewrite in self.rewrites:
             if node.kind in rewrite.ops and rewrite.is_called_for(graph, node):
                 attempts = list(self.attempts(rewrite, graph, node, chain, parent))
-                cures += [each for each in attempts if isinstance(each, _Candidate)]
+                cures += [each for each in attempts if isinstance(each, _PricedDraft)]
                 # A rewrite's later drafts are variations on its first, whose refusal says the most.
                 reasons += [str(each) for each in attempts if isinstance(each, Refusal)][:1]
         if reasons and not cures:
@@ -107,7 +107,7 @@ class _Driver:
 
     def attempts(
         self, rewrite: Rewrite, graph: Graph, node: Node, chain: tuple[str, ...], parent: Builder | None
-    ) -> Iterator[_Candidate | Refusal]:
+    ) -> Iterator[_PricedDraft | Refusal]:
         try:
             drafts = list(rewrite.drafts(graph, node))
         except Refusal as refusal:
@@ -136,7 +136,7 @@ class _Driver:
             if other.label in self.kept:
                 raise Refusal(f"--keep asks to leave {other.label}")
 
-    def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _Candidate:
+    def legalized(self, b: Builder, node: Node, summary: str, chain: tuple[str, ...]) -> _PricedDraft:
         """A draft, with its own nodes cured in turn."""
         steps, refusals, graph = [summary], {}, b.in_context(node)
         for inner in b.working_nodes:
@@ -158,4 +158,4 @@ class _Driver:
         replaced = (*b.bypassed, node, *b.superseded)
         before = sum((self.settled.get(each) or self.target.price(b.base, [each]) for each in replaced), Price())
         summary, after = "; ".join(dict.fromkeys(steps)), sum(prices.values(), Price())
-        return _Candidate(b, summary, replaced, before, after, tuple(dict.fromkeys(caveats)))
+        return _PricedDraft(b, summary, replaced, before, after, tuple(dict.fromkeys(caveats)))

@@ -13,7 +13,7 @@ from prepfold.graph.parameters import pad_amounts, parameters, slice_bounds
 from prepfold.passes.folding.pending import IN_ORDER, Pending, StemBuilder
 from prepfold.preprocess.affine import Affine
 
-Step = Callable[[StemBuilder, Node], list[Pending]]
+_CarryRule = Callable[[StemBuilder, Node], list[Pending]]
 """What is pending for each of a node's outputs."""
 
 
@@ -140,7 +140,7 @@ def _pad(b: StemBuilder, node: Node) -> list[Pending]:
     return [b.padded(p, before + after, value)]
 
 
-STEPS: dict[str, Step] = {
+STEPS: dict[str, _CarryRule] = {
     "Identity": _identity,
     "Cast": _cast,
     "Transpose": _transpose,
