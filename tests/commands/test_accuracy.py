@@ -13,6 +13,9 @@ import prepfold
 from benchmarks.forecast import forecast, recorded
 from models import EXAMPLES
 from models.net import Net
+from prepfold.graph.proto import to_proto
+from prepfold.graph.storage import load_graph
+from prepfold.quantization.plan import Plan
 
 UNIT = {"target": "rk3588", "preset": "unit", "calibration": "photos", "images": "others"}
 
@@ -175,3 +178,11 @@ def test_yolox_is_ruined_by_its_stem(corpus):
     model = corpus / "models" / "yolox_nano_decoded.onnx"
     result = prepfold.accuracy(model, target="rk3588", model_color="bgr", fit="letterbox", cut="auto", **pictures)
     assert {"Conv_41", "Conv_44", "Conv_47"} <= {each.name for each in result.layers[:5]}
+
+
+def test_a_model_is_forecast_under_the_plan_that_it_carries():
+    plain = prepfold.accuracy(model := weak_models.weak_weights(), **UNIT)
+    planned = to_proto(Plan(wide=(plain.layers[0].tensor,)).stored_in(load_graph(model)))
+    result = prepfold.accuracy(planned, **UNIT)
+    assert result.outputs[0].snr_db > plain.outputs[0].snr_db + 8
+    assert next(each for each in result.layers if each.name == "weak").share == 0

@@ -12,7 +12,7 @@ from prepfold.quantization.statistics import Collector, Tensors
 _MARGIN = 1.25
 """Even a channel that peaks alike on all the pictures goes higher on some other."""
 _SPREAD = 0.5
-"""Of 0, 0.5 and 1, the best on trained detectors in RKNN's simulator. With 0, clipping can undo the whole gain."""
+"""Of 0, 0.5 and 1, the best on trained detectors in a vendor's simulator. With 0, clipping can undo the whole gain."""
 _SHORT_SIDE = 1 / 8
 """Of a tensor's range. A side of zero that is shorter may grow to this, which costs little."""
 
