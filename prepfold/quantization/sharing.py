@@ -79,7 +79,7 @@ def unequal_parts(output: Array) -> tuple[int, Array] | None:
 def largest_channels(peaks: Array, gap: float) -> Array:
     """Which channels lie above the highest step of `gap` times or more between their peaks: all, if there is none."""
     ordered = np.sort(peaks)[::-1]
-    steps = np.flatnonzero(ordered[:-1] >= gap * ordered[1:])
+    steps = np.flatnonzero(ordered[:-1] / gap >= ordered[1:])
     return np.asarray(peaks >= ordered[steps[0] if len(steps) else -1])
 
 
