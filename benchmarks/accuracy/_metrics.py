@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.detections import FOUND_AGAIN, SAME_BOX, SURE, matched
 
 STRIDES = (8, 16, 32)
-LEAST_SCORE, MOST_BOXES, SUPPRESSED = 0.05, 100, 0.45
+LEAST_SCORE, MOST_CANDIDATES, MOST_BOXES, SUPPRESSED = 0.05, 500, 100, 0.45
 LEAST_COVER = 0.005
 
 
@@ -57,7 +57,7 @@ def _xywh(corners: np.ndarray) -> list:
 def _suppressed(scores: np.ndarray, corners: np.ndarray) -> list[Box]:
     usable = (scores.max(axis=1) >= LEAST_SCORE) & np.isfinite(corners).all(axis=1)
     best, kinds, corners = scores[usable].max(axis=1), scores[usable].argmax(axis=1), corners[usable]
-    kept = cv2.dnn.NMSBoxesBatched(_xywh(corners), best.tolist(), kinds.tolist(), 0, SUPPRESSED)
+    kept = cv2.dnn.NMSBoxesBatched(_xywh(corners), best.tolist(), kinds.tolist(), 0, SUPPRESSED, top_k=MOST_CANDIDATES)
     return [Box(int(kinds[at]), float(best[at]), corners[at]) for at in kept[:MOST_BOXES]]
 
 

@@ -95,7 +95,7 @@ def _classifier(folder: Path, imagenet: Path) -> Subject:
         compare=metrics.top_1,
         labels=_labels(imagenet / "labels.txt"),
         fit=partial(cropped, share=config["crop_pct"]),
-        flags=["--from", str(folder / "config.json")],
+        flags=["--from", str(folder / "config.json"), "--divisor", "1"],
     )
 
 
@@ -104,9 +104,11 @@ def _detector(model: Path, photos: Path) -> Subject:
     fit, flags = stretched, ["--fit", "stretch"]
     if "yolox" in model.stem:
         fit, flags = letterboxed, ["--fit", "letterbox", "--anchor", "top-left"]
-    calibration, tests = (
-        _files(photos / part) + _files(photos / "imagenet" / part) for part in ("calibration", "test")
-    )
+    others = _files(photos / "imagenet/test")
+    if "nano" in model.stem:  # Half of them hold enough objects, though not enough faces.
+        others = others[::2]
+    calibration = _files(photos / "calibration") + _files(photos / "imagenet/calibration")
+    tests = _files(photos / "test") + others
     judged = {"decode": DETECTORS[model.stem], "compare": metrics.average_precision}
     return Subject(
         model, said["model_color"], said["mean"], said["std"], calibration, tests, **judged, fit=fit, flags=flags
