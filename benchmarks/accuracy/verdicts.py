@@ -153,6 +153,9 @@ def build(configuration: Configuration, subject: Subject, pictures: int, folder:
     if target == "own":
         target = folder / "own.toml"
         target.write_text(OWN_TARGET)
+    if configuration.brightness != 1:  # Nothing else could show what the real pictures are like.
+        write_calibration(subject.calibration[-pictures:], 1, folder / "images")
+        flags += ["--images", folder / "images"]
     if "--tune" not in flags:
         flags.append("--no-tune")
     (folder / "build.json").unlink(missing_ok=True)

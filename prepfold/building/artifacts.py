@@ -8,6 +8,7 @@ from prepfold.building.attempts import Attempts
 from prepfold.building.compiler import Trial
 from prepfold.building.paths import BuildPaths
 from prepfold.conversion.lowered import LoweredModel
+from prepfold.graph import Graph
 from prepfold.graph.storage import model_files
 from prepfold.inputs.feeds import calibration_set
 from prepfold.io.outputs import Outputs
@@ -15,6 +16,8 @@ from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import Content, content_of
 from prepfold.results import Build, Conversion, Reproducer, Settings
 from prepfold.runners.runners import Runners
+from prepfold.targets.files import Chip
+from prepfold.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -22,23 +25,37 @@ class Artifacts:
     paths: BuildPaths
     outputs: Outputs
     runners: Runners
-    notes: Sequence[str]
+
+    @staticmethod
+    def claimed(
+        paths: BuildPaths, runners: Runners, original: Graph, chip: Chip, inputs: Sequence[object], is_calibrated: bool
+    ) -> "Artifacts":
+        runners, outputs = replace(runners, output=paths.artifact), Outputs(paths.artifact, inputs, is_build=True)
+        paths.claim(outputs, original, chip, is_calibrated)
+        outputs.claim(runners.paths)
+        return Artifacts(paths, outputs, runners)
 
     def of_success(self, trial: Trial) -> Build:
+        """Nothing is written until `write`."""
         paths, model, run = self.paths, trial.model, trial.run
-        assert run.artifact
         spec = paths.spec(model, run.job.spec.optimize)
-        settings, code, samples = _ready(model.settings(spec)), self.runners.code(model, spec), self._samples(trial)
-        compiled = {paths.artifact: content_of(run.artifact), paths.log: [run.log.encode()]}
-        report = code.added_to(model.report(paths.body, settings, run.report, self.notes))
-        self.outputs.write(model.files(paths.body, settings) | samples | code.files | compiled)
+        report = model.report(paths.body, _ready(model.settings(spec)), run.report, ())
         return replace(
-            _as_build(report, samples),
+            _as_build(report, self._samples(trial)),
             artifact=str(paths.artifact),
             cpu_layers=trial.cpu_layers if trial.is_placed else None,
             accuracy=trial.accuracy,
+            verdict=trial.accuracy.verdict if trial.accuracy else None,
             log=str(paths.log),
         )
+
+    def write(self, trial: Trial, result: Build, tasks: Sequence[Task]) -> Build:
+        paths, model, run = self.paths, trial.model, trial.run
+        assert run.artifact
+        code = self.runners.code(model, paths.spec(model, run.job.spec.optimize), tasks)
+        compiled = {paths.artifact: content_of(run.artifact), paths.log: [run.log.encode()]}
+        self.outputs.write(model.files(paths.body, result.settings) | self._samples(trial) | code.files | compiled)
+        return code.added_to(result)
 
     def of_failure(self, trial: Trial, attempts: Attempts) -> Build:
         paths, model, run = self.paths, trial.model, trial.run
@@ -50,18 +67,18 @@ class Artifacts:
             reproducer = Reproducer(file=str(paths.failed_piece), nodes=nodes, ops=ops)
         settings, samples = _ready(model.settings(paths.spec(model, attempts.compiler.level))), {}
         if paths.artifact.exists():  # An earlier model must stay beside the files that make it.
-            notes = [*self.notes, f"{paths.artifact} and its files are from an earlier build, and are unchanged."]
+            notes = [f"{paths.artifact} and its files are from an earlier build, and are unchanged."]
             report = model.report(None, settings and replace(settings, file=None), run.report, notes)
             self.outputs.add(files, instead_of=[paths.failed_log, paths.failed_piece])
         else:
-            report, samples = model.report(paths.body, settings, run.report, self.notes), self._samples(trial)
+            report, samples = model.report(paths.body, settings, run.report, ()), self._samples(trial)
             self.outputs.write(model.files(paths.body, settings) | samples | files)
         problem = f"nothing builds: {run.report.error}"
         return replace(_as_build(report, samples), problem=problem, log=str(paths.failed_log), reproducer=reproducer)
 
     def without_compiler(self, model: LoweredModel, calibration: Sequence[Sample]) -> Build:
         paths, spec = self.paths, self.paths.spec(model, None)
-        settings, code, notes, samples = model.settings(spec), self.runners.code(model, spec), list(self.notes), {}
+        settings, code, notes, samples = model.settings(spec), self.runners.code(model, spec), list[str](), {}
         if calibration:
             settings = _ready(settings)
             samples = calibration_set(model.graph, model.job.target, calibration).files(paths.calibration)
@@ -72,7 +89,12 @@ class Artifacts:
         return _as_build(report, samples)
 
     def _samples(self, trial: Trial) -> dict[Path, Content]:
-        return {self.paths.artifact.parent / blob.name: content_of(blob.path) for blob in trial.run.job.calibration}
+        """Under this place's name, whichever the compiler knew them by."""
+        folder, known = self.paths.calibration, trial.run.job.spec.calibration
+        return {
+            folder.parent / (folder.name + str(blob.name).removeprefix(known)): content_of(blob.path)
+            for blob in trial.run.job.calibration
+        }
 
 
 def _ready(settings: Settings | None) -> Settings | None:

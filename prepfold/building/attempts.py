@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from prepfold.building.compiler import Compiler, Trial
 from prepfold.building.shrinking import shrunk
 from prepfold.building.source import SourceModel
+from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Graph, Node
 from prepfold.passes.cutting.end import is_heavy
 from prepfold.passes.job import Job
@@ -29,16 +30,16 @@ class Attempts:
     piece: Graph | None = None
     """What is left of the latest failure, once nothing else has helped."""
 
-    def best(self) -> Trial:
+    def best(self, model: LoweredModel) -> Trial:
         """The first of those with the fewest layers on the CPU; or the last, if none builds."""
-        following: tuple[str, Job] | None = "by the target's known rules", self.source.job
-        while following:
-            change, job = following
-            self.say(f"Attempt {len(self.trials) + 1}, {change}: converting and verifying")
-            model = self.source.lowered(job)
-            self.say(f"  compiling with {self.compiler.toolchain.backend.name}")
+        change = "by the target's known rules"
+        while True:
+            self.say(f"Attempt {len(self.trials) + 1}, {change}: compiling with {self.compiler.toolchain.backend.name}")
             trial = self._record(self.compiler.trial(change, model))
-            following = next((each for each in self._remedies(trial) if self._is_worth_trying(each[1])), None)
+            remedy = next((each for each in self._remedies(trial) if self._is_worth_trying(each[1])), None)
+            if remedy is None:
+                break
+            change, model = remedy[0], self.source.lowered(remedy[1])
         built = [each for each in self.trials if each.built]
         return min(built, key=lambda each: len(each.cpu_layers), default=self.trials[-1])
 

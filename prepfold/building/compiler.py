@@ -1,17 +1,20 @@
 """Running the vendor's compiler and simulator on the very files that the user will get."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from prepfold.building.judging import accuracy_of
+from prepfold.building.judging import Judge
 from prepfold.building.paths import BuildPaths
-from prepfold.building.pictures import Pictures
+from prepfold.building.pictures import TestSet
 from prepfold.conversion.compiling import compile_job, explained, stored_samples
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Array
+from prepfold.graph.runtime import RunError
 from prepfold.inputs.feeds import calibration_set
+from prepfold.io.picture_sets import Sample
 from prepfold.options.keywords import Progress
 from prepfold.results import Accuracy, Attempt, CompiledLayer
 from prepfold.vendors.backend import Blob, ToolchainRun
@@ -56,19 +59,23 @@ class Trial:
 class Compiler:
     toolchain: Toolchain
     paths: BuildPaths
-    pictures: Pictures
+    calibration: Sequence[Sample]
+    tests: TestSet
+    """The verdict's."""
+    judge: Judge
     level: str | None
     """Of optimization, as the user asks."""
     progress: Progress
-    _data: dict[tuple[str, ...], tuple[Sequence[Blob], Sequence[Blob]]] = field(default_factory=dict)
+    _stored: dict[Hashable, Sequence[Blob]] = field(default_factory=dict)
 
-    def trial(self, change: str, model: LoweredModel, work: float = 1) -> Trial:
+    def trial(self, change: str, model: LoweredModel, work: float = 1, tests: TestSet | None = None) -> Trial:
         """At a level that is quick enough for searching."""
-        start = time.monotonic()
-        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, simulates=True)
+        start, tests = time.monotonic(), tests or self.tests
+        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, tests.samples)
         accuracy = None
         if run.simulations:
-            accuracy = accuracy_of(model, self.pictures.tests, run.outputs(), self.pictures.source)
+            with suppress(RunError):  # The tail may fail on what the chip gives it.
+                accuracy = self.judge.accuracy(model, tests, run.outputs())
         return Trial(change, model, run, accuracy, round(time.monotonic() - start, 1))
 
     @property
@@ -78,28 +85,31 @@ class Compiler:
     def final(self, best: Trial) -> Trial:
         """At the level asked for, which changes no value."""
         start, change = time.monotonic(), f"the best at {self.level or 'full optimization'}"
-        run = self._run(best.model, self.level, 1, simulates=False)
+        run = self._run(best.model, self.level, 1, ())
         return replace(best, change=change, run=run, seconds=round(time.monotonic() - start, 1))
 
-    def _run(self, model: LoweredModel, level: str | None, work: float, simulates: bool) -> ToolchainRun:
+    def _run(self, model: LoweredModel, level: str | None, work: float, samples: Sequence[Sample]) -> ToolchainRun:
         spec = BuildPaths(Path(self.paths.artifact.name)).spec(model, level)
         # Trials share their pictures, unless a cut takes an input away.
-        if model.graph.inputs not in self._data:
-            self._data[model.graph.inputs] = self._calibration(model, spec), self._samples(model, spec)
-        calibration, samples = self._data[model.graph.inputs]
-        job = compile_job(model.graph, spec, calibration, samples if simulates else ())
+        for_calibrating, for_simulating = model.graph.inputs, (model.graph.inputs, tuple(samples))
+        if for_calibrating not in self._stored:
+            self._stored[for_calibrating] = self._calibration(model, spec)
+        if for_simulating not in self._stored:
+            self._stored[for_simulating] = self._samples(model, spec, samples)
+        job = compile_job(model.graph, spec, self._stored[for_calibrating], self._stored[for_simulating])
         return explained(self.toolchain.run(job, work), model.graph, model.job.target)
 
     def _calibration(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
-        if not self.pictures.calibration:
+        if not self.calibration:
             return ()
-        samples = calibration_set(model.graph, model.job.target, self.pictures.calibration)
+        samples = calibration_set(model.graph, model.job.target, self.calibration)
         return self.toolchain.store(samples.files(Path(spec.calibration), self.progress))
 
-    def _samples(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
-        backend, tests = self.toolchain.backend, calibration_set(model.graph, model.job.target, self.pictures.tests)
-        if not backend.simulates:
+    def _samples(self, model: LoweredModel, spec: ModelSpec, samples: Sequence[Sample]) -> Sequence[Blob]:
+        backend = self.toolchain.backend
+        if not (backend.simulates and samples):
             return ()
+        tests = calibration_set(model.graph, model.job.target, samples)
 
         def inputs(number: int) -> Iterator[Array]:
             for port, feeding in zip(spec.ports, tests.chosen, strict=True):

@@ -6,9 +6,9 @@ from itertools import islice
 
 import numpy as np
 
-from prepfold.building.judging import accuracy_of
+from prepfold.building.judging import Judge
+from prepfold.building.pictures import TestSet
 from prepfold.conversion.lowered import LoweredModel
-from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.graph.threads import in_parallel
 from prepfold.inputs.feeds import Feeds
@@ -21,7 +21,7 @@ from prepfold.quantization.plan import Plan
 from prepfold.quantization.simulator import Simulator
 from prepfold.quantization.statistics import Collector, Tensors, over_all
 from prepfold.quantization.widening import Widening
-from prepfold.results import Forecast
+from prepfold.results import Forecast, LayerLoss
 
 _PICTURES_AT_ONCE = 8
 
@@ -38,32 +38,39 @@ def widening(model: LoweredModel, samples: Sequence[Sample]) -> Widening:
     return Widening(_calibrated(model, quantized, plan, samples), target.lanes)
 
 
-def forecast(
-    model: LoweredModel, calibration: Sequence[Sample], tests: Sequence[Sample], source: str, notes: Sequence[str]
-) -> Forecast:
-    quantized, feeds = _quantized(model), model.feeds(tests)
-    collector = Collector(model.graph, quantized.tensors)
-    ranges, looks = _surveyed(collector, model.feeds(calibration), model.graph.inputs[0])
-    if source == "images":
-        test_ranges, test_looks = _surveyed(collector, feeds, model.graph.inputs[0])
-        doubts = warnings_about(ranges, test_ranges, looks, test_looks)
-    else:
-        doubts = warnings_about(ranges, None, looks)
-    losses = _losses(model, quantized, Plan.of(model.graph), ranges, feeds)
-    layers = worst_first(losses)
-    accuracy = accuracy_of(model, tests, _simulated(losses.simulator, feeds), source)
-    if accuracy is None:
-        raise InputError("onnxruntime cannot run the model's tail on int8 results. Try --cut none.")
+def forecast(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet, judge: Judge) -> Forecast:
+    quantized, feeds = _quantized(model), model.feeds(tests.samples)
+    ranges, warnings = _survey(model, quantized, calibration, tests)
+    losses = _losses(model, quantized, Plan.of(model.graph), ranges, model.feeds(tests.unseen or tests.copies))
+    accuracy = judge.accuracy(model, tests, _simulated(losses.simulator, feeds))
     return Forecast(
-        outputs=accuracy.outputs,
-        pictures=accuracy.pictures,
-        judged_on=accuracy.judged_on,
+        **vars(accuracy),
         target=model.job.target.name,
         scheme=str(model.job.target.scheme),
         calibration_pictures=len(calibration),
-        layers=layers,
-        warnings=(*notes, *doubts),
+        layers=worst_first(losses),
+        warnings=tuple(warnings),
     )
+
+
+def calibration_warnings(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet) -> list[str]:
+    return _survey(model, _quantized(model), calibration, tests)[1]
+
+
+def worst_layers(model: LoweredModel, samples: Sequence[Sample]) -> Sequence[LayerLoss]:
+    return worst_first(_calibrated(model, _quantized(model), Plan.of(model.graph), samples))
+
+
+def _survey(
+    model: LoweredModel, quantized: QuantizedGraph, calibration: Sequence[Sample], tests: TestSet
+) -> tuple[Array, list[str]]:
+    """The ranges on each calibration picture, and what is wrong with that set."""
+    collector, image = Collector(model.graph, quantized.tensors), model.graph.inputs[0]
+    ranges, looks = _surveyed(collector, model.feeds(calibration), image)
+    if tests.source != "images":
+        return ranges, warnings_about(ranges, None, looks)
+    test_ranges, test_looks = _surveyed(collector, model.feeds(tests.originals), image)
+    return ranges, warnings_about(ranges, test_ranges, looks, test_looks)
 
 
 def _quantized(model: LoweredModel) -> QuantizedGraph:

@@ -1,66 +1,50 @@
-"""What a build must reach, and which of two is the more accurate."""
+"""When tuning begins and stops, and which of two builds is the more accurate."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from statistics import fmean
 
-from prepfold.results import Accuracy, OutputAccuracy, TaskAgreement
+from prepfold.building.gate import Gate
+from prepfold.results import Accuracy
 
 USUAL_COST = 1.3
-_CLOSE_DB = 3
-"""A few pictures may agree by luck, which is not worth twice the noise."""
+_NOISE = 1 / 3
+"""Of the loss that the verdict allows. Less is not worth a search."""
+_ALIKE = 0.002
+"""Agreements that differ by less are told apart by decibels."""
 
 
 @dataclass(frozen=True)
 class Goal:
+    gate: Gate
     max_cost: float = USUAL_COST
-    min_snr: float | None = None
+    is_eager: bool = False
+    """`--tune` searches on where the loss is only noise."""
 
     def is_met(self, accuracy: Accuracy | None) -> bool:
-        """Without `--min-snr`, nothing is good enough."""
-        return self.min_snr is not None and not self.shortfall(accuracy)
+        if accuracy is None or self.gate.short_of_snr(accuracy):
+            return False
+        if self.is_eager:
+            return self.gate.min_snr is not None and accuracy.verdict.passed
+        # Where the float model finds nothing, no candidate can show a gain.
+        judged = [each for each in accuracy.verdict.outputs if each.value is not None]
+        return all(1 - (each.value or 0) <= _NOISE * (1 - each.needed) or not each.needed for each in judged)
 
-    def best_of(self, builds: Sequence[Accuracy | None]) -> int:
-        """Which wins: `--min-snr` counts first, then classes, pixels or boxes among the least noisy, then decibels."""
-        rivals = {n: each for n, each in enumerate(builds) if self.is_met(each)} or dict(enumerate(builds))
-        floor = max(map(mean_db, rivals.values())) - _CLOSE_DB
-        close = (n for n, each in rivals.items() if mean_db(each) >= floor)
-        return max(close, key=lambda n: (_agreement(builds[n]), mean_db(builds[n])))
-
-    def shortfall(self, accuracy: Accuracy | None) -> str | None:
-        if self.min_snr is None:
-            return None
-        if accuracy is None:
-            return "nothing was simulated, so --min-snr is not shown to hold"
-        for each in accuracy.outputs:
-            if each.agreement is None and (worst := min(_figures(each), default=inf)) < self.min_snr:
-                return f"{each.name!r} has {worst:.1f} dB, and --min-snr asks for {self.min_snr:g}"
-        return None
+    def prefers(self, new: Accuracy, old: Accuracy) -> bool:
+        """`--min-snr` counts first, then the verdict, then decibels."""
+        new_is_short, old_is_short = (bool(self.gate.short_of_snr(each)) for each in (new, old))
+        if new_is_short != old_is_short:
+            return old_is_short
+        if abs(headroom(new) - headroom(old)) > _ALIKE:
+            return headroom(new) > headroom(old)
+        return mean_db(new) > mean_db(old)
 
 
-def mean_db(accuracy: Accuracy | None) -> float:
-    figures = [db for each in accuracy.outputs for db in _figures(each)] if accuracy else []
+def headroom(accuracy: Accuracy) -> float:
+    """By how much its weakest output passes."""
+    return min((each.value - each.needed for each in accuracy.verdict.outputs if each.value is not None), default=0)
+
+
+def mean_db(accuracy: Accuracy) -> float:
+    figures = [db for each in accuracy.outputs for db in (each.snr_db, each.small_part_snr_db) if db is not None]
     return fmean(figures) if figures else -inf
-
-
-def setback(plain: Accuracy, other: Accuracy) -> str | None:
-    """In what `other` is worse, if in anything."""
-    for before, after in zip(plain.outputs, other.outputs, strict=True):
-        if any(new < old for old, new in zip(_figures(before), _figures(after), strict=False)):
-            return f"{after.name!r} is noisier than in the plain build"
-        if (old := before.task) and (new := after.task) and _net_share(new) < _net_share(old):
-            return f"it agrees with the float model on fewer {new.kind if new.kind != 'mask' else 'pixels'}"
-    return None
-
-
-def _agreement(accuracy: Accuracy | None) -> float:
-    return sum(_net_share(each.task) for each in accuracy.outputs if each.task) if accuracy else 0
-
-
-def _net_share(task: TaskAgreement) -> float:
-    return (task.kept - task.invented) / max(task.total, 1)
-
-
-def _figures(output: OutputAccuracy) -> list[float]:
-    return [db for db in (output.snr_db, output.small_part_snr_db) if db is not None]

@@ -1,43 +1,179 @@
-"""How close a chip's outputs, or a simulator's, are to those of the float model."""
+"""The verdict: whether a chip's outputs, or a simulator's, give the float model's answers."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from prepfold.building.examples import WorstPictures
+from prepfold.building.pictures import TestSet
 from prepfold.conversion.lowered import LoweredModel
-from prepfold.graph.runtime import RunError, Session
+from prepfold.conversion.meaning import FloatModel
+from prepfold.errors import InputError
+from prepfold.graph.runtime import Session
 from prepfold.io.picture_sets import Sample
+from prepfold.io.pictures import is_picture_file, read_picture
 from prepfold.quantization.statistics import Tensors
-from prepfold.results import Accuracy
-from prepfold.tasks.fidelity import fidelity
+from prepfold.results import Accuracy, Judgement, LabelScore, OutputJudgement, TaskAgreement
+from prepfold.tasks.base import Match, Outputs, Task, View
+from prepfold.tasks.dense import Dense
+from prepfold.tasks.fidelity import Fidelity
+
+_PICTURES_TO_RECOGNIZE = 8
+_RESAMPLINGS = 100
 
 
-def accuracy_of(
-    model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors], source: str
-) -> Accuracy | None:
-    """`chip_outputs` are the body's, for each sample, and go through the tail. None if a model did not run."""
-    try:
-        outputs = fidelity(_pairs(model, samples, chip_outputs))
-    except RunError:
+@dataclass(frozen=True)
+class Judge:
+    reference: FloatModel
+    tasks: Mapping[Task, str]
+    """With the reason for each."""
+    min_agreement: float | None = None
+    truths: Mapping[Task, Mapping[Path, Any]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(model: LoweredModel, tests: TestSet, min_agreement: float | None, labels: Path | None) -> "Judge":
+        reference, some = FloatModel(model), tests.originals[:: ceil(len(tests.originals) / _PICTURES_TO_RECOGNIZE)]
+        tasks = reference.tasks(model.feeds(some, reference.graph))
+        if tests.source == "synthetic":
+            reason, evidence = "there is no real picture, so only the values are compared", next(iter(tasks)).evidence
+            tasks = {Dense.of(evidence, output): reason for output in reference.graph.outputs}
+        judge = Judge(reference, tasks, min_agreement)
+        return replace(judge, truths=judge._read(labels, tests.unseen)) if labels else judge
+
+    @property
+    def pictures(self) -> int:
+        """How many it wants."""
+        return max(task.pictures for task in self.tasks)
+
+    def accuracy(self, model: LoweredModel, tests: TestSet, chip_outputs: Iterable[Tensors]) -> Accuracy:
+        """`chip_outputs` are the body's, for each sample. They go through the tail."""
+        matches: defaultdict[Task, list[Match]] = defaultdict(list)
+        labelled: defaultdict[Task, list[tuple[Any, Any]]] = defaultdict(list)
+        fidelity, worst, broken = Fidelity(), WorstPictures(self.reference), set[str]()
+        counted = len(tests.unseen or tests.copies)  # Copies steady the verdict; the other figures do without them.
+        pairs = zip(tests.samples, self._pairs(model, tests.samples, chip_outputs), strict=True)
+        for number, (sample, (exact, chip, not_finite)) in enumerate(pairs):
+            broken |= not_finite
+            if number < counted:
+                fidelity.add(exact, chip)
+            picture = self._picture(sample)
+            for task in self.tasks:
+                matches[task].append(task.compare(exact, chip))
+                worst.offer(task, matches[task][-1], picture, number < len(tests.unseen), exact, chip)
+                if picture and picture in self.truths.get(task, ()):
+                    truth, view = self.truths[task][picture], self._view(picture)
+                    labelled[task].append((task.against(exact, truth, view), task.against(chip, truth, view)))
+        by_output: dict[str, OutputJudgement] = {}
+        for task in self.tasks:
+            judged = self._judged(task, matches[task], tests.origins, labelled[task], broken.isdisjoint(task.outputs))
+            by_output |= {name: replace(judged, name=name) for name in task.outputs}
+        outputs = tuple(by_output[name] for name in self.reference.graph.outputs)
+        verdict = Judgement(
+            passed=all(each.passed for each in outputs),
+            pictures=counted,
+            copies=len(tests.copies),
+            judged_on=tests.source,
+            outputs=outputs,
+            _examples=worst.drawn(),
+        )
+        counts = {task.outputs[0]: _summed(matches[task][:counted]) for task in self.tasks}
+        figures = tuple(replace(each, task=counts.get(each.name)) for each in fidelity.outputs())
+        return Accuracy(outputs=figures, pictures=counted, judged_on=tests.source, verdict=verdict)
+
+    def _pairs(
+        self, model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors]
+    ) -> Iterator[tuple[Outputs, Outputs, set[str]]]:
+        """The float model's outputs and the chip's, both made finite; and those that only the chip's were not."""
+        body, whole = model.graph, self.reference.graph
+        tail = Session(model.tail) if model.tail and model.tail.outputs == whole.outputs else None
+        for feeds, outputs in zip(model.feeds(samples, whole), chip_outputs, strict=True):
+            exact = self.reference.run(feeds)
+            chip = {name: outputs[name].astype(body.dtype(name)) for name in body.outputs}
+            is_body_broken = tail and any(map(_lacks_numbers, chip.values()))  # A tail may hide that.
+            if tail:
+                chip = tail.run(feeds | chip)
+            broken = {n for n in exact if (is_body_broken or _lacks_numbers(chip[n])) and not _lacks_numbers(exact[n])}
+            yield _finite(exact), _finite(chip), broken
+
+    def _judged(
+        self, task: Task, matches: Sequence[Match], origins: Sequence[int], labelled: Sequence[Any], is_finite: bool
+    ) -> OutputJudgement:
+        needed = task.needed if self.min_agreement is None else self.min_agreement
+        value, scores = task.agreement(matches) if is_finite else 0.0, []
+        if labelled:
+            theirs, ours = (task.scores(each) for each in zip(*labelled, strict=True))
+            scores = [LabelScore(metric=k, pictures=len(labelled), float_model=theirs[k], chip=ours[k]) for k in theirs]
+        return OutputJudgement(
+            name=task.outputs[0],
+            task=task.kind,
+            reason=self.tasks[task],
+            metric=task.metric,
+            value=value,
+            needed=needed,
+            margin=_margin(task, matches, origins),
+            is_finite=is_finite,
+            passed=is_finite and (value or 0) >= needed,
+            labels=tuple(scores),
+        )
+
+    def _read(self, labels: Path, samples: Sequence[Sample]) -> dict[Task, Mapping[Path, Any]]:
+        if not labels.exists():
+            raise InputError(f"There are no labels at {labels}. Check the path.")
+        pictures = list(filter(None, map(self._picture, samples)))
+        task = next((each for each in self.tasks if type(each).read_labels is not Task.read_labels), None)
+        task = task or next(iter(self.tasks))
+        truths = task.read_labels(labels, pictures)
+        if not truths:
+            raise InputError(
+                f"{labels} has no label for any of the {len(pictures)} pictures that are judged. Give them as "
+                "--images, apart from the calibration pictures and under the names that the labels use."
+            )
+        return {task: truths}
+
+    def _picture(self, sample: Sample) -> Path | None:
+        return next((file for file in sample if is_picture_file(file)), None) if self.reference.picture else None
+
+    def _view(self, picture: Path | None) -> View:
+        assert picture
+        height, width, _ = read_picture(picture).shape
+        return self.reference.view((width, height))
+
+
+def _margin(task: Task, matches: Sequence[Match], origins: Sequence[int]) -> float:
+    """Two standard errors, by resampling the pictures with their copies; and at least one answer's share."""
+    groups: defaultdict[int, list[Match]] = defaultdict(list)
+    for origin, match in zip(origins, matches, strict=True):
+        groups[origin].append(match)
+    draws = np.random.default_rng(0).choice(list(groups), (_RESAMPLINGS, len(groups)))
+    values = [task.agreement([match for origin in draw for match in groups[origin]]) for draw in draws]
+    spread = np.std([each for each in values if each is not None] or [0])
+    answers = sum(each.count.total for each in matches if each.count)
+    return max(2 * float(spread), 1 / (1 + answers) if answers else 0)
+
+
+def _summed(matches: Sequence[Match]) -> TaskAgreement | None:
+    counts = [each.count for each in matches if each.count]
+    if not counts:
         return None
-    return Accuracy(outputs=tuple(outputs), pictures=len(samples), judged_on=source)
+    sums = {key: sum(getattr(each, key) for each in counts) for key in ("kept", "total", "invented")}
+    return TaskAgreement(kind=counts[0].kind, **sums)
 
 
-def _pairs(
-    model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors]
-) -> Iterator[tuple[Tensors, Tensors]]:
-    body, whole = model.graph, Session(model.prepared)
-    tail = given_tail = None
-    if model.cut.tail:
-        tail = Session(model.cut.tail)
-    if model.given_tail and model.given_tail.inputs == body.outputs:
-        given_tail = Session(model.given_tail)
-    for feeds, outputs in zip_longest(model.feeds(samples, model.prepared), chip_outputs):
-        if feeds is None or outputs is None:
-            raise RunError("there is not one result for each picture")
-        exact = whole.run(feeds)
-        rounded = {name: outputs[name].astype(body.dtype(name)) for name in body.outputs}
-        if tail:
-            rounded = tail.run(feeds | rounded)
-        if given_tail:
-            exact, rounded = given_tail.run(feeds | exact), given_tail.run(feeds | rounded)
-        yield exact, rounded
+def _is_float(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind == "f"
+
+
+def _lacks_numbers(values: Any) -> bool:
+    return _is_float(values) and not np.isfinite(values).all()
+
+
+def _finite(outputs: Outputs) -> Outputs:
+    return {
+        name: np.nan_to_num(values, posinf=6e4, neginf=-6e4) if _lacks_numbers(values) else values
+        for name, values in outputs.items()
+    }

@@ -43,6 +43,11 @@ class BuildPaths:
     def failed_piece(self) -> Path:
         return self.beside(".failed.onnx")
 
+    @property
+    def rejected(self) -> "BuildPaths":
+        """For a model that was built and did not pass."""
+        return BuildPaths(self.beside(f".rejected{self.artifact.suffix}"))
+
     def claim(self, outputs: Outputs, original: Graph, chip: Chip, is_calibrated: bool) -> None:
         """All that a build may write, so that nothing is refused after the compiler's minutes."""
         vendor = vendor_of(chip)

@@ -1,48 +1,110 @@
-"""The pictures of a build: those that it calibrates on, and those that it is judged on."""
+"""The pictures of a build. Calibration, tuning and the verdict each have their own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageEnhance
 
-from prepfold.errors import InputError
+from prepfold.graph import Array
 from prepfold.io.picture_sets import PictureSet, Sample
+from prepfold.io.pictures import is_picture_file, read_picture
+from prepfold.io.reading import read_arrays
 from prepfold.verification.probes import synthetic_picture
 
-_MOST_REUSED = 8
-"""Of the calibration pictures, where no others are given. Simulators are slow."""
-_EVERY = 4
-"""One in so many is held out, at most."""
+_FEWEST_TO_SPARE = 24
+_EVERY, _MOST_HELD_OUT = 4, 48
+_MOST_COPIES = 8
+"""Of one picture. More would only repeat its luck."""
+_MOST_SETTINGS = 16
+"""An array with no more values holds sizes or scales, which a copy must keep."""
+
+
+@dataclass(frozen=True)
+class TestSet:
+    source: str
+    """`images`, `held-out`, `altered` or `synthetic`."""
+    originals: Sequence[Sample]
+    """None of them is judged if the source is `altered`: calibration has seen them."""
+    copies: Sequence[Sample] = ()
+    """Altered, of each original in turn."""
+
+    @property
+    def unseen(self) -> Sequence[Sample]:
+        return () if self.source == "altered" else self.originals
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [*self.unseen, *self.copies]
+
+    @property
+    def origins(self) -> list[int]:
+        """For each sample, the number of its original."""
+        return [number % len(self.originals) for some in (self.unseen, self.copies) for number in range(len(some))]
+
+    def filled(self, count: int, folder: Path, seed: int = 0) -> "TestSet":
+        """With enough copies, written into `folder`, to make `count` samples."""
+        if self.source == "synthetic":
+            return self
+        copies = []
+        for number in range(min(count - len(self.unseen), _MOST_COPIES * len(self.originals))):
+            sample = enumerate(self.originals[number % len(self.originals)])
+            copies.append(tuple(_copy(file, folder / f"{seed}-{number}-{k}", [seed, number]) for k, file in sample))
+        return replace(self, copies=copies)
 
 
 @dataclass(frozen=True)
 class Pictures:
     calibration: Sequence[Sample]
-    tests: Sequence[Sample]
-    source: str
-    """Of the tests: `images`, `calibration`, `held-out` or `synthetic`."""
+    tests: TestSet
 
     @staticmethod
-    def of(calibration: PictureSet, images: PictureSet) -> "Pictures":
+    def of(calibration: PictureSet, images: PictureSet, scratch: Path) -> "Pictures":
         samples = calibration.samples
         if unseen := images.without(calibration).samples:
-            return Pictures(samples, unseen, "images")
-        return Pictures(samples, images.samples or samples[:: ceil(len(samples) / _MOST_REUSED) or 1], "calibration")
-
-    def with_some_held_out(self) -> "Pictures":
-        """Choices that are judged on the calibration pictures would favour whatever fits those most tightly."""
-        if self.source == "images":
-            return self
-        if len(self.calibration) < 2:
-            raise InputError("--tune judges on pictures that it did not calibrate on. Add --images, or more pictures.")
-        step = max(min(_EVERY, len(self.calibration)), ceil(len(self.calibration) / _MOST_REUSED))
-        kept = [each for number, each in enumerate(self.calibration, 1) if number % step]
-        return Pictures(kept, self.calibration[step - 1 :: step], "held-out")
-
-    def or_synthetic(self, scratch: Path) -> "Pictures":
-        if self.tests:
-            return self
+            return Pictures(samples, TestSet("images", unseen))
+        if len(samples) >= _FEWEST_TO_SPARE:
+            step = max(_EVERY, ceil(len(samples) / _MOST_HELD_OUT))
+            kept = [each for number, each in enumerate(samples, 1) if number % step]
+            return Pictures(kept, TestSet("held-out", samples[step - 1 :: step]))
+        if samples:
+            return Pictures(samples, TestSet("altered", samples))
         Image.fromarray(synthetic_picture()).save(path := scratch / "synthetic.png")
-        return Pictures(self.calibration, [(path,)], "synthetic")
+        return Pictures((), TestSet("synthetic", [(path,)]))
+
+    def for_tuning(self, count: int, folder: Path) -> TestSet:
+        """Choices that were judged on the calibration pictures themselves would favour what fits those most tightly."""
+        spread = self.calibration[:: ceil(len(self.calibration) / count)]
+        return TestSet("altered", spread).filled(count, folder, seed=1)
+
+
+def _copy(file: Path, stem: Path, seed: list[int]) -> Path:
+    """The files of one sample share a seed, so that a stereo pair stays one. A raw frame is used as it is."""
+    rng = np.random.default_rng(seed)
+    if is_picture_file(file):
+        _altered(read_picture(file), rng).save(path := stem.with_suffix(".jpg"), quality=95, subsampling=0)
+        return path
+    if file.suffix.lower() != ".npy":
+        return file
+    *tensors, array = read_arrays(file)
+    if tensors:  # A sample of a calibration set, with its picture.
+        _altered(array, rng).save(path := stem.with_suffix(".png"))
+        return path
+    if array.size <= _MOST_SETTINGS:
+        return file
+    np.save(path := stem.with_suffix(".npy"), np.roll(array, rng.integers(1, 4), axis=int(np.argmax(array.shape))))
+    return path
+
+
+def _altered(pixels: Array, rng: np.random.Generator) -> Image.Image:
+    """Another view in other light. It is not mirrored, which text does not survive."""
+    picture = Image.fromarray(pixels[..., :3])
+    width, height = picture.size
+    margin = min(width, height) * 0.12
+    left, top, right, bottom = rng.uniform(0, margin, 4)
+    picture = picture.resize(picture.size, Image.Resampling.BICUBIC, (left, top, width - right, height - bottom))
+    for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
+        picture = enhancer(picture).enhance(rng.uniform(0.8, 1.15))
+    return picture

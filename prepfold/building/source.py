@@ -2,20 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from prepfold.building.pictures import Pictures
+from prepfold.building.judging import Judge
+from prepfold.building.pictures import Pictures, TestSet
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
+from prepfold.graph.halves import joined
+from prepfold.graph.patterns import is_quantized
+from prepfold.graph.runtime import RunError
 from prepfold.graph.storage import ModelLike, tail_beside
 from prepfold.inputs.feeding import fed_from_arrays
 from prepfold.inputs.of_model import check_described, pinned_shapes
 from prepfold.io.picture_sets import PictureSet
+from prepfold.io.reading import PathLike
+from prepfold.options import values
 from prepfold.options.keywords import Progress
 from prepfold.options.request import Request
 from prepfold.passes.base import Pass
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.user import UserPass, user_passes
+from prepfold.quantization.layers import QuantizedGraph
+from prepfold.quantization.plan import Plan
+from prepfold.quantization.scores import score_ranges
+from prepfold.vendors.registry import vendor_of
 
 _PROBED_PICTURES = 2
 """Verification has probes of its own; the rest of the pictures are for the simulator."""
@@ -32,6 +43,8 @@ class SourceModel:
     job: Job
     own: Mapping[str, Pass]
     pictures: Pictures
+    scratch: Path
+    """For the copies of pictures."""
     notes: Sequence[str]
     progress: Progress
 
@@ -44,18 +57,46 @@ class SourceModel:
         images: PictureSet,
         passes: Sequence[UserPass],
         progress: Progress,
+        scratch: Path,
     ) -> "SourceModel":
         probed = [file for file in (images.files or calibration.files) if file.suffix != ".npy"][:_PROBED_PICTURES]
         tail = tail_beside(original, model)
         job = make_job(original, request, probed, has_tail=tail is not None)
         tensors = fed_from_arrays(original.inputs, (*calibration.samples, *images.samples))
         check_described(original, request, job.record.inputs, tensors)
-        pictures = Pictures.of(calibration, images)
-        notes = calibration.notes + (images.without(calibration) if pictures.source == "images" else images).notes
-        return SourceModel(original, tail, job, user_passes(passes, job.probes), pictures, notes, progress)
+        pictures, notes = (
+            Pictures.of(calibration, images, scratch),
+            calibration.notes + images.without(calibration).notes,
+        )
+        return SourceModel(original, tail, job, user_passes(passes, job.probes), pictures, scratch, notes, progress)
 
     def lowered(self, job: Job | None = None) -> LoweredModel:
-        return LoweredModel.of(self.original, job or self.job, self.own, self.tail, self.progress)
+        """With ranges that do not cap its scores, where the vendor takes ranges."""
+        model = LoweredModel.of(self.original, job or self.job, self.own, self.tail, self.progress)
+        body, target, samples = model.graph, model.job.target, self.pictures.calibration
+        if target.precision != "int8" or not vendor_of(target).takes_ranges or is_quantized(body) or not samples:
+            return model
+        whole = joined(body, model.tail) if model.tail else body
+        try:
+            vivid = replace(model.job.probes, images=()).typical(body)[-1][0]
+            ranges = score_ranges(QuantizedGraph(body, target.scheme), whole, model.feeds(samples), vivid)
+        except RunError:
+            return model
+        plan = Plan.of(body)
+        return replace(model, plan=replace(plan, ranges={**ranges, **plan.ranges})) if ranges else model
+
+    def judge(
+        self, model: LoweredModel, min_agreement: float | str | None, labels: PathLike | None
+    ) -> tuple[Judge, TestSet]:
+        """With as many pictures as its tasks want."""
+        least = None if min_agreement is None else values.fraction("--min-agreement", min_agreement)
+        try:
+            judge = Judge.of(model, self.pictures.tests, least, Path(labels) if labels else None)
+        except RunError as error:
+            raise InputError(
+                f"The result is judged against the float model, which onnxruntime cannot run: {error}."
+            ) from error
+        return judge, self.pictures.tests.filled(judge.pictures, self.scratch)
 
 
 def with_static_shapes(graph: Graph, request: Request) -> Request:

@@ -61,10 +61,10 @@ def main() -> None:
     """
 
 
-def _claim_reports(reports: Sequence[str], output: str | None = None) -> None:
+def _claim_reports(reports: Sequence[str], *others: str | None) -> None:
     for path in reports:
-        if output and Path(path).resolve() == Path(output).resolve():
-            raise prepfold.InputError(f"-o and --report both name {path}. Name another report.")
+        if Path(path).resolve() in [Path(each).resolve() for each in others if each]:
+            raise prepfold.InputError(f"--report and another flag both name {path}. Name another report.")
         Outputs(path).claim([Path(path)])
 
 
@@ -93,6 +93,7 @@ def _finish(
 @flags.passes
 @flags.images
 @flags.runner
+@flags.task
 @click.option("--strict", is_flag=True, help="Exit 1 if findings are left.")
 @flags.judging
 @flags.toolchain
@@ -120,16 +121,19 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @flags.rewriting
 @flags.passes
 @flags.runner
+@flags.task
 @click.option("--optimize", metavar="LEVEL", help="The compiler's own level, such as 3 or O3.")
-@click.option("--tune", is_flag=True, help="Search for a more accurate int8 build.")
-@click.option("--max-cost", type=float, metavar="TIMES", help="For --tune: most traffic, over a plain build's. [1.3]")
+@flags.verdict
+@click.option("--baseline", metavar="REPORT.json", help="Exit 1 if accuracy, CPU layers or cost are worse than there.")
+@click.option("--tune/--no-tune", default=None, help="Search for a more accurate int8 build. [if plain int8 loses]")
+@click.option("--max-cost", type=float, metavar="TIMES", help="For tuning: most traffic, over a plain build's. [1.3]")
 @click.option("--min-snr", type=float, metavar="DB", help="Exit 1 below this signal to noise; --tune stops at it.")
 @click.option("--strict", is_flag=True, help="Exit 1 if a layer is on the CPU.")
 @flags.judging
 @flags.json
 def build(model: str, output: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
-    """Convert, compile with the vendor's tool, and check in its simulator."""
-    _claim_reports(report, output)
+    """Convert, compile with the vendor's tool, tune, and judge in its simulator."""
+    _claim_reports(report, output, options["baseline"], options["labels"])
     with redirect_stdout(sys.stderr):
         result = prepfold.build(model, output, progress=with_progress, on_step=show_step, **flags.given(options))
     _write_reports(result, report)
@@ -145,6 +149,8 @@ def build(model: str, output: str, report: Sequence[str], as_json: bool, **optio
 @flags.description
 @flags.rewriting
 @flags.passes
+@flags.task
+@flags.verdict
 @flags.report
 @flags.json
 def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
@@ -153,11 +159,11 @@ def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -
     with redirect_stdout(sys.stderr):
         result = prepfold.accuracy(model, progress=with_progress, **flags.given(options))
     _write_reports(result, report)
-    _finish(result, show_forecast, as_json, then=_tuning(model, result.target, options))
+    _finish(result, show_forecast, as_json, result.verdict.passed, _building(model, result.target, options))
 
 
-def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
-    """The command that tunes this model, if prepfold can run the target's compiler."""
+def _building(model: str, target: str, options: dict[str, Any]) -> list[str]:
+    """The command that builds this model, if prepfold can run the target's compiler."""
     from prepfold.vendors.registry import backend_of, builtin_names, read_target, vendor_of
 
     if not (options["target"] or target in builtin_names()):  # A recipe has named a file.
@@ -166,7 +172,7 @@ def _tuning(model: str, target: str, options: dict[str, Any]) -> list[str]:
     if not backend_of(chip):
         return []
     output = Path(model).stem + vendor_of(chip).model_suffix
-    return ["prepfold", "build", model, "-o", output, *flags.as_words(options), "--tune"]
+    return ["prepfold", "build", model, "-o", output, *flags.as_words(options)]
 
 
 class _WithVendorFlags(click.Command):

@@ -9,6 +9,7 @@ from prepfold.options.choices import FILTERS, FITS, PRESETS, SOURCE_DTYPES, SOUR
 from prepfold.report.saving import check_report_path
 
 F = TypeVar("F", bound=Callable[..., Any])
+_TASKS = "classify, multilabel, detect, segment, text, keypoints, embed or dense"
 
 
 def _group(*flags: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -92,6 +93,15 @@ judging = _group(
     _flag("--accept", "PATTERN", "A known finding: RULE, OP, NODE or RULE@NODE, with *. Repeatable.", multiple=True),
     report,
 )
+task = _group(
+    _flag("--task", "[OUTPUT:]KIND", f"What the outputs mean: {_TASKS}. Repeatable.", multiple=True),
+    _flag("--boxes", "LAYOUT", "A detector's rows, such as xywh,objectness or yxyx, where nothing shows them."),
+    _flag("--names", "FILE", "The classes' names or the characters, one on each line."),
+)
+verdict = _group(
+    _flag("--labels", "PATH", "The truth for --images, to give the task's own metric."),
+    _flag("--min-agreement", "FRACTION", "What the verdict needs; 0 accepts any finite result. [the task's]"),
+)
 passes = click.option(
     "--pass", "passes", multiple=True, metavar="FILE.py[:FUNCTION]", help="Your own onnx-graphsurgeon pass. Repeatable."
 )
@@ -116,7 +126,7 @@ json = click.option("--json", "as_json", is_flag=True, help="Print one JSON obje
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """Without the flags that were left out, which must not override a recipe."""
     said = {key: value for key, value in flags.items() if value not in (None, ())}
-    return {key: value for key, value in said.items() if value is not False or key == "antialias"}
+    return {key: value for key, value in said.items() if value is not False or key in ("antialias", "tune")}
 
 
 def as_words(flags: dict[str, Any]) -> list[str]:

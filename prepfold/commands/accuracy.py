@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from prepfold.building.forecasting import forecast
@@ -30,13 +33,16 @@ def accuracy(
     *,
     calibration: PathLike | Sequence[PathLike] = (),
     images: PathLike | Sequence[PathLike] = (),
+    labels: PathLike | None = None,
+    min_agreement: float | None = None,
     passes: Sequence[UserPass] = (),
     progress: Progress = iter,
     **options: Unpack[Options],
 ) -> Forecast:
     """Forecast how close the model's int8 build will be to the float one, and name the layers to blame.
 
-    The model is converted as by `convert`. `calibration` and `images` are as for `build`. No vendor's tool runs.
+    The model is converted as by `convert`. The pictures, `labels` and `min_agreement` are as for `build`,
+    and so is the verdict. No vendor's tool runs.
     """
     request, original = read_options(options), load_graph(model)
     if not request.only_target:
@@ -50,11 +56,12 @@ def accuracy(
     if not calibrating.samples:
         raise InputError(f"{NO_CALIBRATION}.")
     request = with_static_shapes(original, request)
-    source = SourceModel.of(model, original, request, calibrating, testing, passes, progress)
-    with blaming_if_broken(original):
-        lowered, pictures = source.lowered(), source.pictures
-        notes = [*source.notes, *lowered.warnings()]
+    with TemporaryDirectory(prefix="prepfold-") as scratch, blaming_if_broken(original):
+        source = SourceModel.of(model, original, request, calibrating, testing, passes, progress, Path(scratch))
+        lowered = source.lowered()
+        judge, tests = source.judge(lowered, min_agreement, labels)
         try:
-            return forecast(lowered, pictures.calibration, pictures.tests, pictures.source, notes)
+            result = forecast(lowered, source.pictures.calibration, tests, judge)
         except RunError as error:
             raise InputError(f"A forecast runs the model, and onnxruntime cannot: {error}.") from error
+    return replace(result, warnings=(*source.notes, *lowered.warnings(), *result.warnings))

@@ -53,6 +53,9 @@ class Options(Preprocessing, total=False):
     keep: str | Sequence[str]
     lowering: str | Sequence[str] | Mapping[str, str]
     cut: str | Sequence[str]
+    task: str | Sequence[str] | Mapping[str, str]
+    boxes: str
+    names: PathLike
     accept: str | Sequence[str]
     fail_on: str
 

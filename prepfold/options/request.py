@@ -59,11 +59,27 @@ GENERAL: dict[str, values.Parser] = {
     "keep": values.names,
     "lowering": values.assignments,
     "cut": values.cut,
+    "task": values.assignments,
+    "boxes": lambda flag, value: ",".join(map(str, values.listed(value))).lower(),
+    "names": lambda flag, value: os.fspath(value),
     "accept": values.names,
     "fail_on": values.choice(("unknown", "cpu", "wrong", "unsupported", "never")),
 }
 TOOLCHAIN: dict[str, values.Parser] = {"toolchain": lambda flag, value: os.fspath(value), "timeout": values.seconds}
-_OF_ONE_RUN = ("calibration", "images", "optimize", "tune", "max_cost", "min_snr", "strict", "output", "report")
+_OF_ONE_RUN = (
+    "labels",
+    "min_agreement",
+    "baseline",
+    "calibration",
+    "images",
+    "optimize",
+    "tune",
+    "max_cost",
+    "min_snr",
+    "strict",
+    "output",
+    "report",
+)
 _RUN_CODE = ("pass", "passes", *TOOLCHAIN)
 
 
@@ -86,6 +102,11 @@ class Request(Frozen):
     """By node; "" stands for every Resize."""
     cut: tuple[str, ...] = ()
     """Nothing, `auto` alone, or tensors."""
+    task: Mapping[str, str] = field(default_factory=dict)
+    """By output; "" stands for any."""
+    boxes: str | None = None
+    names: str | None = None
+    """A file of the classes' names."""
     accept: tuple[str, ...] = ()
     fail_on: str | None = None
     toolchain: str | None = None
@@ -105,7 +126,7 @@ class Request(Frozen):
 
     @property
     def files(self) -> tuple[PathLike | None, ...]:
-        return self.recipe, self.from_file, self.training_file, *self.target
+        return self.recipe, self.from_file, self.training_file, self.names, *self.target
 
 
 def read_options(
@@ -165,13 +186,15 @@ def _read_recipe(path: Path) -> _Source:
             raise InputError(f"A recipe describes a model and a chip, not a run. Give --{key} as a flag.")
         for key, table in list(entries.items()):
             # [NAME] and [input.NAME] are what people try first.
-            if isinstance(table, dict) and _spelt(key) not in ("inputs", "input_shape", "lowering"):
+            if isinstance(table, dict) and _spelt(key) not in ("inputs", "input_shape", "lowering", "task"):
                 nested = _spelt(key) == "input" and all(isinstance(each, dict) for each in table.values())
                 entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
                 del entries[key]
         layer = _Source.of(entries, GENERAL)
     if layer.general.get("from_file", AUTO) != AUTO:
         layer.general["from_file"] = str(path.parent / layer.general["from_file"])
+    if "names" in layer.general:
+        layer.general["names"] = str(path.parent / layer.general["names"])
     if targets := layer.general.get("target"):
         layer.general["target"] = tuple(str(path.parent / each) if each.endswith(".toml") else each for each in targets)
     return layer

@@ -158,3 +158,11 @@ def switch(flag: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{flag} is true or false, without quotes; it got {value!r}.")
     return value
+
+
+def fraction(flag: str, value: Any) -> float:
+    found = numbers(flag, str(value).removesuffix("%"))
+    share = found[0] / 100 if str(value).endswith("%") else found[0]
+    if len(found) != 1 or not 0 <= share <= 1:
+        raise InputError(f"{flag} takes one number from 0 to 1, such as 0.9; it got {value}.")
+    return share

@@ -1,9 +1,20 @@
 """Phrases and tables about int8 accuracy, for a terminal and a page alike."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from prepfold.report.wording import counted
-from prepfold.results import Accuracy, Candidate, Forecast, LayerLoss, OutputAccuracy, TaskAgreement
+from prepfold.report.wording import abridged, counted
+from prepfold.results import (
+    Accuracy,
+    Candidate,
+    Forecast,
+    Judgement,
+    LayerLoss,
+    OutputAccuracy,
+    OutputJudgement,
+    TaskAgreement,
+)
 
 CANDIDATES_TITLE = "Candidates, in the vendor's simulator; cost is memory traffic over the plain build's"
 LAYERS_TITLE = "The layers to blame, by what keeping each alone in 16 bits would win back"
@@ -11,13 +22,46 @@ _LEAST_GAIN_DB = 0.05
 
 
 def title(accuracy: Accuracy) -> str:
-    pictures = {
-        "images": counted(accuracy.pictures, "picture"),
-        "calibration": f"{accuracy.pictures} of the calibration pictures, which flatters it; --images takes others",
-        "held-out": f"{counted(accuracy.pictures, 'picture')} held out of the calibration",
-        "synthetic": "a synthetic picture; --images takes real ones",
-    }
-    return f"Signal to noise against the float model, on {pictures[accuracy.judged_on]}"
+    return f"Signal to noise against the float model, on {_pictures(accuracy.pictures, accuracy.judged_on)}"
+
+
+def verdict_title(verdict: Judgement) -> str:
+    pictures = _pictures(verdict.pictures, verdict.judged_on)
+    if verdict.copies and verdict.judged_on != "altered":
+        pictures += f" and {verdict.copies} altered copies"
+    return f"The verdict, on {pictures}"
+
+
+def _pictures(count: int, source: str) -> str:
+    return {
+        "images": counted(count, "picture"),
+        "altered": f"{count} altered copies of the calibration pictures (--images takes others)",
+        "held-out": f"{counted(count, 'picture')} held out of the calibration",
+        "synthetic": "a synthetic picture (--images takes real ones)",
+    }[source]
+
+
+def verdict_rows(verdict: Judgement) -> list[tuple[str, OutputJudgement, list[str]]]:
+    """For each task: its outputs, their judgement, and that in lines."""
+    alike = defaultdict(list)
+    for each in verdict.outputs:
+        alike[replace(each, name="")].append(each.name)
+    return [(abridged(names, 3), each, list(_judgement_lines(each))) for each, names in alike.items()]
+
+
+def _judgement_lines(each: OutputJudgement) -> Iterator[str]:
+    if not each.is_finite:
+        yield "has NaN or infinity"
+    elif each.value is None:
+        yield "the float model finds nothing on these pictures, so they prove nothing"
+    else:
+        yield f"keeps {_share(each.value)} (give or take {each.margin:.0%}) of {each.metric}; needs {each.needed:.0%}"
+        if abs(each.value - each.needed) < each.margin and each.needed:
+            yield "so few pictures cannot show which side of that it is on: give more --images"
+    for score in each.labels:
+        figures = f"{score.float_model:.1%} in float, {score.chip:.1%} on the chip"
+        yield f"{score.metric} on {counted(score.pictures, 'labelled picture')}: {figures}"
+    yield f"taken as {each.task}: {each.reason}"
 
 
 def of_output(each: OutputAccuracy) -> str:
@@ -38,6 +82,8 @@ def of_output(each: OutputAccuracy) -> str:
 def task(each: TaskAgreement) -> str:
     if each.kind == "classes":
         return f"the same top class on {each.kept} of {counted(each.total, 'picture')}"
+    if each.kind == "lines":
+        return f"the same text on {each.kept} of {counted(each.total, 'line')}"
     if each.kind == "mask":
         return f"{_share(each.kept / each.total)} of the pixels keep their class"
     if not each.total:
@@ -58,7 +104,8 @@ def in_brief(accuracy: Accuracy) -> str:
 
 
 def verdict(result: Forecast) -> str:
-    return f"Forecast for {result.target} in int8: {in_brief(result)}."
+    outcome = "would pass" if result.verdict.passed else "would FAIL without tuning"
+    return f"Forecast for {result.target} in int8: it {outcome}; {in_brief(result)}."
 
 
 def basis(result: Forecast) -> list[tuple[str, str]]:

@@ -3,7 +3,7 @@
 import click
 
 from prepfold.report import accuracy, wording
-from prepfold.report.forecasts import show_outputs
+from prepfold.report.forecasts import show_outputs, show_verdict
 from prepfold.report.layout import line, printable, section
 from prepfold.report.terminal import Rows, show_details, show_warnings
 from prepfold.results import Build
@@ -21,6 +21,8 @@ def show_build(result: Build) -> None:
     section("Result", wording.build_rows(result))
     if result.accuracy:
         show_outputs(result.accuracy)
+    if result.verdict:
+        show_verdict(result.verdict)
     show_warnings(result.warnings)
     style = "bold green" if result.artifact and result.targets[0].passed else "bold yellow"
     line()

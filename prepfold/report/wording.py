@@ -90,7 +90,7 @@ def _build_verdict(result: Build) -> str:
         place = f"{counted(len(result.cpu_layers), 'layer')} on the CPU"
     built = f"Built {result.artifact} for {target.name} ({target.precision}), {place}."
     if result.problem:
-        return f"{built} But {result.problem}."
+        return f"Rejected for {target.name} ({target.precision}): {result.problem}. It is kept as {result.artifact}."
     for each in result.findings:
         if each.status in ("wrong", "unsupported") and not each.accepted:
             return f"{built} But beware: {each.reason}"

@@ -1,6 +1,17 @@
 """What the commands return. Field names are the JSON keys."""
 
-from prepfold.results.accuracy import Accuracy, Forecast, LayerLoss, OutputAccuracy, TaskAgreement, Weakness
+from prepfold.results.accuracy import (
+    Accuracy,
+    Example,
+    Forecast,
+    Judgement,
+    LabelScore,
+    LayerLoss,
+    OutputAccuracy,
+    OutputJudgement,
+    TaskAgreement,
+    Weakness,
+)
 from prepfold.results.audits import (
     Assessment,
     Audit,
@@ -46,10 +57,14 @@ __all__ = [
     "Conversion",
     "Cost",
     "Diagnosis",
+    "Example",
     "Finding",
     "Forecast",
+    "Judgement",
+    "LabelScore",
     "LayerLoss",
     "OutputAccuracy",
+    "OutputJudgement",
     "Packed",
     "Partition",
     "Partitioning",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prepfold.results.base import Result
 
@@ -12,7 +12,7 @@ class TaskAgreement:
     """How many of the float model's answers the int8 one gives too."""
 
     kind: str
-    """`classes` counts pictures, `mask` pixels, and `boxes` detections."""
+    """`classes` counts pictures, `mask` pixels, `boxes` detections, and `lines` lines of text."""
     kept: int
     total: int
     invented: int = 0
@@ -33,12 +33,70 @@ class OutputAccuracy:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LabelScore:
+    """One of the task's usual metrics, against `--labels`."""
+
+    metric: str
+    pictures: int
+    float_model: float
+    chip: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputJudgement:
+    name: str
+    task: str
+    reason: str
+    """Why it is taken to be that task."""
+    metric: str
+    value: float | None
+    """The agreement, from 0 to 1. None if the float model finds nothing on these pictures."""
+    needed: float
+    margin: float
+    """By so much the value may be off, with this many pictures."""
+    is_finite: bool
+    passed: bool
+    labels: tuple[LabelScore, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """One picture. Each pair has the float model first and the chip second."""
+
+    name: str
+    output: str
+    agreement: float
+    answers: tuple[str, str]
+    pictures: tuple[str, str]
+    """As data addresses, with the answers drawn."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement(Result):
+    """The verdict."""
+
+    passed: bool
+    pictures: int
+    copies: int
+    """Altered ones. They are the `pictures` if those were judged on `altered`, and otherwise come on top."""
+    judged_on: str
+    outputs: tuple[OutputJudgement, ...]
+    _examples: tuple[Example, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        """The worst pictures."""
+        return self._examples
+
+
+@dataclass(frozen=True, kw_only=True)
 class Accuracy(Result):
     outputs: tuple[OutputAccuracy, ...]
     """The original's, in its order."""
     pictures: int
     judged_on: str
-    """`images`, `calibration`, `held-out` (of the calibration pictures) or `synthetic`."""
+    """`images`, `held-out` (of the calibration pictures), `altered` (copies of those) or `synthetic`."""
+    verdict: Judgement
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from prepfold.results.accuracy import Accuracy
+from prepfold.results.accuracy import Accuracy, Judgement
 from prepfold.results.audits import CompiledLayer
 from prepfold.results.conversions import Conversion
 
@@ -55,10 +55,13 @@ class Build(Conversion):
     problem: str | None = None
     """Why it did not pass."""
     artifact: str | None = None
+    """Where the model is: at the output only if it passed, and else at STEM.rejected.SUFFIX."""
     cpu_layers: tuple[CompiledLayer, ...] | None = None
     """None if nothing was compiled, or the compiler's log does not show them."""
     attempts: tuple[Attempt, ...] = ()
     accuracy: Accuracy | None = None
+    verdict: Judgement | None = None
+    """None if nothing was simulated."""
     calibration: str | None = None
     log: str | None = None
     reproducer: Reproducer | None = None

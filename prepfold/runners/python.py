@@ -2,29 +2,26 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, replace
-from math import ceil
+from dataclasses import astuple
 from pathlib import Path
 from pprint import pformat
 
 from prepfold.conversion.lowered import LoweredModel
-from prepfold.graph.halves import joined
-from prepfold.graph.runtime import RunError, Session
 from prepfold.graph.storage import tail_path
 from prepfold.io import decoding
 from prepfold.preprocess import encoding, geometry
 from prepfold.runners.interface import Frame, Interface
 from prepfold.tasks import box_decoding
-from prepfold.tasks.boxes import box_layout
 from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.spec import ModelSpec
 
 _STANDALONE = Path(__file__).with_name("standalone")
-_MOST_PICTURES = 8
 
 
-def runner_source(converted: LoweredModel, model: Interface, spec: ModelSpec, pictures: Sequence[Path]) -> str:
-    """`spec` says where the model and the vendor's files will be. Boxes are recognized on `pictures`."""
+def runner_source(
+    converted: LoweredModel, model: Interface, spec: ModelSpec, boxes: box_decoding.BoxLayout | None
+) -> str:
+    """`spec` says where the model and the vendor's files will be."""
     runtime = vendor_of(converted.job.target).python_runtime
     assert runtime
     first = next(iter(model.frames.values()))
@@ -34,7 +31,7 @@ def runner_source(converted: LoweredModel, model: Interface, spec: ModelSpec, pi
         "PICTURE_INPUT": first.name,
         "MODEL_SIZE": size,
         "IN_MODEL": (fitted.scaled, fitted.offset) if fitted else (size, (0, 0)),
-        "BOXES": _box_layout(converted, pictures),
+        "BOXES": boxes,
         "TAIL": tail_path(spec.model).name if converted.tail else None,
         "INPUTS": list(map(astuple, model.inputs)),
         "OUTPUTS": list(map(astuple, model.outputs)),
@@ -43,23 +40,6 @@ def runner_source(converted: LoweredModel, model: Interface, spec: ModelSpec, pi
     }
     shared = [Path(str(module.__file__)) for module in (geometry, encoding, decoding, box_decoding)]
     return _assembled([*shared, _STANDALONE / "frames.py", runtime.source, _STANDALONE / "runner.py"], constants)
-
-
-def _box_layout(converted: LoweredModel, pictures: Sequence[Path]) -> box_decoding.BoxLayout | None:
-    """By what the float model gives for these pictures."""
-    if not pictures:
-        return None
-    job, whole = converted.job, converted.prepared
-    if converted.given_tail:
-        whole = joined(whole, converted.given_tail)
-    chosen = pictures[:: ceil(len(pictures) / _MOST_PICTURES)]
-    try:
-        session = Session(whole)
-        # The last range is 0..255, which is what a runner feeds a model that nothing describes.
-        outputs = [session.run(replace(job.probes, images=[path]).typical(whole)[-1][0]) for path in chosen]
-    except RunError:
-        return None
-    return box_layout(outputs)
 
 
 def _frame_constants(frame: Frame) -> dict[str, object]:

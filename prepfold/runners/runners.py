@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from prepfold.conversion.lowered import LoweredModel
+from prepfold.conversion.meaning import FloatModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
+from prepfold.graph.runtime import RunError
 from prepfold.graph.shapes import shape_text
 from prepfold.io.writing import Content
 from prepfold.options import values
@@ -21,12 +24,16 @@ from prepfold.runners.c_tail import tail_source
 from prepfold.runners.interface import Interface
 from prepfold.runners.python import runner_source
 from prepfold.runners.text import SIGNATURE, c_prefix, rendered
+from prepfold.tasks.base import Task
+from prepfold.tasks.box_decoding import BoxLayout
+from prepfold.tasks.detect import DecodedBoxes
 from prepfold.vendors.registry import vendor_of, vendors
 from prepfold.vendors.spec import ModelSpec
 
 R = TypeVar("R", bound=Conversion)
 
 _SUFFIXES = {"python": ("_runner.py",), "c": (".h", ".tail.c")}
+_MOST_PICTURES = 8
 _NO_PICTURES = "The runner prints no detections, since there was no picture to recognize boxes on. Add --images."
 
 
@@ -88,18 +95,35 @@ class Runners:
         """Raises what `code` would for this tail."""
         self._c_tail(converted)
 
-    def code(self, converted: LoweredModel, order: ModelSpec) -> Code:
-        """`order` says where the model and the vendor's files will be."""
+    def code(self, converted: LoweredModel, spec: ModelSpec, tasks: Iterable[Task] | None = None) -> Code:
+        """`spec` says where the model and the vendor's files will be. Without `tasks`, the pictures show them."""
         texts: dict[Path, str] = {}
+        warnings: tuple[str, ...] = ()
         if self.languages:
             interface = Interface.of(converted.graph, converted.tail, converted.job.target)
         if "python" in self.languages:
-            texts[self._path("_runner.py")] = runner_source(converted, interface, order, self.pictures)
+            boxes, warnings = self._boxes(converted, tasks)
+            texts[self._path("_runner.py")] = runner_source(converted, interface, spec, boxes)
         if "c" in self.languages:
             texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
-        if "python" in self.languages and not self.pictures:
-            return Code(texts, (_NO_PICTURES,))
-        return Code(texts)
+        return Code(texts, warnings)
+
+    def _boxes(self, converted: LoweredModel, tasks: Iterable[Task] | None) -> tuple[BoxLayout | None, tuple[str, ...]]:
+        """Or a warning, where they would be a guess."""
+        if not self.pictures:
+            return None, (_NO_PICTURES,)
+        if tasks is None:
+            chosen = self.pictures[:: ceil(len(self.pictures) / _MOST_PICTURES)]
+            try:
+                model, probes = FloatModel(converted), converted.job.probes
+                # The last range is 0..255, which is what a runner feeds a model that nothing describes.
+                tasks = model.tasks(replace(probes, images=[path]).typical(model.graph)[-1][0] for path in chosen)
+            except RunError:
+                return None, ()
+        detector = next((each for each in tasks if isinstance(each, DecodedBoxes)), None)
+        if detector and detector.doubt:
+            return None, (f"The runner prints no detections, since nothing shows {detector.doubt}.",)
+        return detector.layout if detector else None, ()
 
     def _path(self, suffix: str) -> Path:
         return self.output.parent / (self.output.stem + suffix)

@@ -48,10 +48,11 @@ class Scoring(NamedTuple):
 class BoxLayout(NamedTuple):
     boxes: Columns
     form: str
-    """`centre` is x, y, width and height; `corners` is two points. Values cannot tell whether y comes before x."""
+    """`centre` is x, y, width and height; `corners` is two points."""
     normalized: bool
     """In shares of the picture's sides, not in pixels."""
     scoring: Scoring
+    y_first: bool = False
 
     def fits(self, outputs: Mapping[str, np.ndarray], known: Mapping[str, np.ndarray]) -> bool:
         """Whether `outputs` are laid out as the `known` ones are, whatever their number of boxes."""
@@ -64,11 +65,11 @@ class BoxLayout(NamedTuple):
 
 
 class Detections:
-    def __init__(self, corners: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> None:
-        self.corners, self.scores, self.labels = corners, scores, labels
+    def __init__(self, corners: np.ndarray, scores: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> None:
+        self.corners, self.scores, self.labels, self.rows = corners, scores, labels, rows
 
-    def taking(self, which: np.ndarray) -> Detections:
-        return Detections(self.corners[which], self.scores[which], self.labels[which])
+    def taking(self, which: np.ndarray | slice) -> Detections:
+        return Detections(self.corners[which], self.scores[which], self.labels[which], self.rows[which])
 
     def suppressed(self, least_score: float, overlap: float) -> Detections:
         """Non-maximum suppression, of each class by itself. The best come first."""
@@ -110,6 +111,8 @@ def all_boxes(layout: BoxLayout, outputs: Mapping[str, np.ndarray]) -> Detection
     scoring = layout.scoring
     with np.errstate(all="ignore"):
         boxes = layout.boxes.of(outputs).astype(np.float64)
+        if layout.y_first:
+            boxes = boxes[:, [1, 0, 3, 2]]
         if layout.form == "centre":
             boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
         scores = scoring.scores.of(outputs).astype(np.float32)
@@ -122,9 +125,8 @@ def all_boxes(layout: BoxLayout, outputs: Mapping[str, np.ndarray]) -> Detection
     scores = np.nan_to_num(scores)
     if scoring.background is not None:
         scores[:, scoring.background] = -1
-    if scoring.labels:
-        return Detections(boxes, scores.max(axis=1), np.rint(scoring.labels.of(outputs)[:, 0]))
-    return Detections(boxes, scores.max(axis=1), scores.argmax(axis=1))
+    labels = np.rint(scoring.labels.of(outputs)[:, 0]) if scoring.labels else scores.argmax(axis=1)
+    return Detections(boxes, scores.max(axis=1), labels, np.arange(len(boxes)))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from pathlib import Path
 import detectors
 import onnx
 import pytest
-from support import BUILD_FLAGS, assert_close, noise, ops, run
+from support import BUILD_FLAGS, assert_close, noise, ops, run, save_picture
 
 import prepfold
 
@@ -32,7 +32,7 @@ def test_a_build_leaves_what_makes_it_again(build):
         None,
     )
     assert (result["cpu_layers"], len(result["attempts"])) == ([], 1)
-    assert result["accuracy"]["judged_on"] == "calibration"
+    assert result["accuracy"]["judged_on"] == "altered"
     assert [(each["name"], each["snr_db"]) for each in result["accuracy"]["outputs"]] == [
         ("y", pytest.approx(40, 1e-3))
     ]
@@ -45,7 +45,8 @@ def test_a_build_leaves_what_makes_it_again(build):
 
 
 def test_accuracy_is_of_the_originals_outputs_behind_the_tail(build, cli):
-    result = build(detectors.joined_output(), "", "--images", "photos/0.png", "--report", "r.html")
+    save_picture("other.png", 64, 64, 9)
+    result = build(detectors.joined_output(), "", "--images", "other.png", "--report", "r.html")
     [output] = result["accuracy"]["outputs"]
     assert (result["tail"], output["name"], result["accuracy"]["pictures"]) == ("out.npu.tail.onnx", "output", 1)
     assert 41 < output["small_part_snr_db"] < 70  # A sigmoid flattens the 1%.
@@ -82,7 +83,7 @@ def test_or_else_it_is_cut_off(build, fault):
 def test_a_layer_on_the_cpu_fails_only_with_strict(build):
     assert build(chain("Tanh"), "cpu:Tanh")["code"] == 0
     result = build(chain("Tanh"), "cpu:Tanh", "--strict")
-    assert (result["code"], result["artifact"], len(result["attempts"])) == (1, "out.rknn", 1)
+    assert (result["code"], result["artifact"], len(result["attempts"])) == (1, "out.rejected.rknn", 1)
     assert [each["node"] for each in result["cpu_layers"]] == ["tanh"]
 
 
@@ -215,7 +216,7 @@ def test_a_build_that_ruins_its_scores_fails(build, cli):
     onnx.save(detectors.joined_output(), "model.onnx")
     words = ["build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS, "--cut", "none"]
     shown = cli(*words)
-    assert (shown.exit_code, "But its results are wrong: One int8 scale" in shown.stdout.splitlines()[-1]) == (1, True)
+    assert (shown.exit_code, "its results are wrong: One int8 scale" in shown.stdout.splitlines()[-1]) == (1, True)
     assert cli(*words, "--accept", "*").exit_code == 0
 
 

@@ -98,7 +98,11 @@ def test_a_log_that_cannot_be_read_means_unknown(build, cli, op):
     result = build(small("Tanh"), f"garble:{op}")
     assert (result["code"], result["cpu_layers"]) == (0, None)
     shown = cli("build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS, "--strict")
-    assert (shown.exit_code, "all on the NPU" in shown.stdout, "placement unknown" in shown.stdout) == (1, False, True)
+    assert (shown.exit_code, "all on the NPU" in shown.stdout, "does not show where" in shown.stdout) == (
+        1,
+        False,
+        True,
+    )
 
 
 @pytest.mark.slow

@@ -131,7 +131,7 @@ def test_ends_that_choose_still_have_layers_to_blame(model, cut):
 @pytest.mark.parametrize("name", list(EXAMPLES)[:2])
 def test_any_target_has_a_forecast(name, target):
     result = prepfold.accuracy(EXAMPLES[name](), **UNIT | {"target": target, "calibration": "others", "images": ()})
-    assert result.judged_on == "calibration"
+    assert result.judged_on == "altered"
     assert all(15 < each.snr_db < 70 for each in result.outputs)
 
 

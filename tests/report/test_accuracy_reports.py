@@ -15,10 +15,32 @@ from support import save_picture
 import prepfold
 from prepfold.cli import main
 from prepfold.report.accuracy import of_output
-from prepfold.results import Accuracy, Candidate, Forecast, LayerLoss, OutputAccuracy, TaskAgreement, Weakness
+from prepfold.results import (
+    Accuracy,
+    Candidate,
+    Forecast,
+    Judgement,
+    LayerLoss,
+    OutputAccuracy,
+    OutputJudgement,
+    TaskAgreement,
+    Weakness,
+)
 
 BOXES = TaskAgreement(kind="boxes", kept=27, total=54, invented=3)
 OUTPUT = OutputAccuracy(name="output", snr_db=21.04, small_part_snr_db=6.5, task=BOXES)
+JUDGED = OutputJudgement(
+    name="output",
+    task="detect",
+    reason="a file says so",
+    metric="the objects",
+    value=0.8,
+    needed=0.7,
+    margin=0.05,
+    is_finite=True,
+    passed=True,
+)
+VERDICT = Judgement(passed=True, pictures=8, copies=16, judged_on="images", outputs=(JUDGED,))
 
 
 def layer(name, position, gain_db, share, snr_db, *causes):
@@ -31,6 +53,7 @@ FORECAST = Forecast(
     outputs=(OUTPUT,),
     pictures=8,
     judged_on="images",
+    verdict=VERDICT,
     target="rk3588",
     scheme="asymmetric, measured",
     calibration_pictures=12,
@@ -64,7 +87,7 @@ def plot(page):
 
 def test_the_terminal_has_the_verdict_first_and_the_worst_layers_with_their_causes(accuracy):
     shown = lines(accuracy(FORECAST, "--target", "rk3588").stdout)
-    assert shown[0] == "Forecast for rk3588 in int8: 6.5 dB at worst; keeps 27 of 54 detections and invents 3."
+    assert shown[0].endswith("int8: it would pass; 6.5 dB at worst; keeps 27 of 54 detections and invents 3.")
     at = shown.index("+4.0 dB 60% neck (Conv+Relu)")
     assert shown[at + 1 : at + 3] == ["A few values stretch its range.", "+1.6 dB 30% stem (Conv+Relu)"]
     assert {"and 1 more; --report lists all", *FORECAST.warnings, "scheme asymmetric, measured"} <= set(shown)
@@ -75,7 +98,7 @@ def test_the_next_step_is_a_build_with_the_same_flags(accuracy, target, output):
     last = accuracy(FORECAST, "--target", target, "--pass", "own.py", "--mean", "1,2,3").stdout.splitlines()[-1]
     [given], (_, _, command, *words) = accuracy.calls, shlex.split(last)
     parsed = main.commands[command].make_context(command, words).params
-    assert (parsed["model"], parsed["output"], parsed["tune"]) == ("my model.onnx", output, True)
+    assert (parsed["model"], parsed["output"]) == ("my model.onnx", output)
     assert all(parsed[key] == given[key] for key in ("target", "calibration", "passes", "mean"))
 
 
@@ -145,7 +168,7 @@ def test_agreement_is_in_plain_words(figures, kind, kept, total, text):
 def test_a_tuned_build_shows_its_candidates(cli, monkeypatch):
     onnx.save(detectors.joined_output(), "m.onnx")
     save_picture("photo.png", 64, 64)
-    plain = Accuracy(outputs=(OUTPUT,), pictures=4, judged_on="held-out")
+    plain = Accuracy(outputs=(OUTPUT,), pictures=4, judged_on="held-out", verdict=VERDICT)
     better = replace(plain, outputs=(OutputAccuracy(name="output", snr_db=30, task=replace(BOXES, kept=54)),))
     candidates = (
         Candidate(change="plain", accuracy=plain, traffic_kb=100, cost=1, seconds=20),

@@ -276,7 +276,7 @@ def test_boxes_are_suppressed_as_opencv_does(overlap):
     boxes, scores, labels = rng.uniform(1, [200, 40, 90, 30], (400, 4)), rng.random(400), rng.integers(2, size=400)
     corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
     kept = cv2.dnn.NMSBoxesBatched(boxes.tolist(), scores.tolist(), labels.tolist(), 0.25, overlap)
-    assert np.array_equal(Detections(corners, scores, labels).suppressed(0.25, overlap).corners, corners[kept])
+    assert np.array_equal(Detections(corners, scores, labels, np.arange(400)).suppressed(0.25, overlap).rows, kept)
 
 
 def test_names_stay_text(written):

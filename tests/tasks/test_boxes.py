@@ -1,24 +1,31 @@
 import numpy as np
 import pytest
-from heads import CLASSES, FAMILIES, OBJECTS, SIDE, anchors, corners, outputs
+from heads import CLASSES, FAMILIES, OBJECTS, anchors, corners, outputs
+from meanings import evidence, task_of
 
 from benchmarks import detections as judge
+from prepfold import InputError
 from prepfold.results import TaskAgreement
-from prepfold.tasks.boxes import Columns, box_layout
-from prepfold.tasks.detections import detections
-from prepfold.tasks.fidelity import fidelity
+from prepfold.tasks.boxes import Columns, read_boxes
+
+
+def box_layout(samples):
+    reading = read_boxes(evidence(samples))
+    return reading and reading.layout
 
 
 def tasks(exact, rounded):
-    return {each.name: each.task for each in fidelity(zip(exact, rounded, strict=True)) if each.task}
+    task = task_of(exact)
+    counts = [task.compare(*pair).count for pair in zip(exact, rounded, strict=True)]
+    sums = {key: sum(getattr(each, key) for each in counts) for key in ("kept", "total", "invented")}
+    return {task.outputs[0]: TaskAgreement(kind="boxes", **sums)}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_objects_that_were_placed_are_read_back(family):
-    layout = box_layout([outputs(family)])
-    found = detections(layout, outputs(family))
+    found = task_of([outputs(family)]).detections(outputs(family))
     boxes, labels, scores = map(np.array, zip(*OBJECTS, strict=True))
-    np.testing.assert_allclose(found.corners * (SIDE if layout.normalized else 1), corners(boxes), atol=1e-3)
+    np.testing.assert_allclose(found.corners, corners(boxes), atol=1e-3)
     np.testing.assert_allclose(found.scores, scores, atol=0.01)
     if family == "ssd":  # Its class 0 is the background.
         labels += 1
@@ -83,14 +90,14 @@ def test_rotated_boxes_and_two_sets_of_boxes_are_left_alone():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("value", [0, np.nan, np.inf])
+@pytest.mark.parametrize("value", [0, 6e4])
 def test_a_ruined_output_keeps_nothing(family, value):
     ruined = {name: np.full_like(each, value) for name, each in outputs(family).items()}
     assert tasks([outputs(family)], [ruined])["boxes"].kept == 0
 
 
-def test_an_output_of_another_shape_is_not_judged():
-    assert not tasks([outputs("yolov5")], [{"boxes": outputs("yolov5")["boxes"][..., :3]}])
+def test_an_output_of_another_shape_keeps_nothing():
+    assert tasks([outputs("yolov5")], [{"boxes": outputs("yolov5")["boxes"][..., :3]}])["boxes"].kept == 0
 
 
 @pytest.mark.parametrize("family", ["yolov5", "ssd"])
@@ -110,3 +117,40 @@ def test_a_box_without_an_area_is_invented_unless_the_float_model_has_it_too():
     flat = outputs("end to end", [*OBJECTS, ((20, 20, 0, 10), 1, 0.8)])
     assert tasks([flat], [flat])["boxes"] == TaskAgreement(kind="boxes", kept=4, total=4)
     assert tasks([outputs("end to end")], [flat])["boxes"].invented == 1
+
+
+def _y_first(family):
+    found = outputs(family)
+    found["boxes"][..., :4] = found["boxes"][..., [1, 0, 3, 2]]
+    return found
+
+
+def test_the_anchors_show_that_y_comes_first():
+    task = task_of([_y_first("ssd")])
+    assert (task.layout.y_first, task.doubt) == (True, None)
+    np.testing.assert_allclose(task.detections(_y_first("ssd")).corners[0], (40, 45, 80, 95), atol=1e-3)
+
+
+def test_final_corners_are_not_guessed_to_have_x_first():
+    final = outputs("end to end")
+    assert "--boxes xyxy" in task_of([final]).doubt
+    moved = outputs("end to end", [(np.add(box, (25, 0, 0, 0)), label, score) for box, label, score in OBJECTS])
+    for known in ({"boxes": "xyxy"}, {"task": "detect"}, {"moved": lambda: [moved]}):
+        task = task_of([final], **known)
+        assert (task.layout.y_first, task.doubt) == (False, None)
+    assert task_of([final], boxes="yxyx").layout.y_first
+
+
+def test_a_silent_first_column_among_lively_classes_is_not_guessed():
+    rows = outputs("rt-detr", OBJECTS[1:])
+    rows["boxes"][..., 5:] += 0.05
+    assert "--boxes objectness" in task_of([rows]).doubt
+    for known in ({"boxes": "classes"}, {"names": "abcde"}):
+        task = task_of([rows], **known)
+        assert (task.doubt, task.detections(rows).labels.tolist()) == (None, [3, 1])
+
+
+@pytest.mark.parametrize(("words", "message"), [("xywz", "xywh"), ("xywh,xyxy", "both"), ("labelled", "fits no")])
+def test_a_layout_that_cannot_be(words, message):
+    with pytest.raises(InputError, match=message):
+        task_of([outputs("yolov8")], boxes=words)

@@ -132,10 +132,10 @@ def test_frames_in_the_other_order_are_wrong_since_the_runtime_swaps_nothing(scr
     assert (found.rule, found.status) == ("colours", "wrong")
 
 
-@pytest.mark.parametrize("options", [{}, {"wide": ("conv",), "disable_rules": ("fuse_two_reshape",)}])
+@pytest.mark.parametrize("options", [{}, {"wide_nodes": ("conv",), "workarounds": {"disable_rules": ("fuse",)}}])
 def test_the_scripts_that_prepfold_writes_are_read(script, options):
     stage = described(small_model(), from_file=script(BGR))
-    order = ModelSpec((Port("image", (1, 3, 24, 32), stage),), Chip(chip="rk3588", precision="int8"), options=options)
+    order = ModelSpec((Port("image", (1, 3, 24, 32), stage),), Chip(chip="rk3588", precision="int8"), **options)
     text = write(order).text
     assert ("hybrid_quantization_step2" in text) == bool(options)
     d = described(small_model(), from_file=script(text))

@@ -34,8 +34,11 @@ class Fields:
             raise InputError(f"It is not valid JSON: {error}. Fix it, or download it again.") from error
 
     @staticmethod
-    def of_yaml(text: str) -> "Fields":
+    def of_yaml(text: str, as_text: bool = False) -> "Fields":
+        """With `as_text`, no word is a switch or a null, as in a list of characters."""
         try:
+            if as_text:
+                return Fields.of("It", yaml.load(text.expandtabs(2), yaml.BaseLoader))
             return Fields.of("It", _plain(yaml.compose(text.expandtabs(2), yaml.BaseLoader)))
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"It is not valid YAML: {' '.join(str(error).split())}. Fix it.") from error

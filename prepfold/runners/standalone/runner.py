@@ -37,7 +37,7 @@ if "ORT_DISABLE_TELEMETRY" not in os.environ:
 
 FOLDER = Path(__file__).absolute().parent
 TAIL: str | None = None
-# prepfold told boxes from scores by their values on your pictures. Values cannot show that x comes before y.
+# Where the outputs have their boxes and scores. `--boxes` sets it.
 BOXES: Any = None
 # Name, type and shape, where -1 is a length that varies. First what the chip's model takes, and then what it gives.
 INPUTS: list[tuple[str, str, tuple[int, ...]]] = []

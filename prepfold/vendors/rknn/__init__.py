@@ -47,6 +47,7 @@ VENDORS = [
         model_suffix=".rknn",
         backend=lambda chip: BACKEND,
         takes_wide=True,
+        takes_ranges=True,
         widening_calibrators=(settings.AUTO_HYBRID,),
     )
 ]

@@ -59,6 +59,7 @@ def write(spec: ModelSpec) -> Settings:
         model=spec.model_from_file,
         pinned=pinned,
         wide=spec.wide_nodes if quantizes else (),
+        ranges=spec.plan.ranges if quantizes else {},
         dataset=f"{spec.calibration}/dataset.txt" if quantizes else None,
         auto_hybrid=calibrator == AUTO_HYBRID,
         artifact=artifact_name(spec),

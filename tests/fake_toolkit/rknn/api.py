@@ -96,14 +96,15 @@ class RKNN:
         return -1 if os.environ.get("FAKE_RKNN") == "simulator" else 0
 
     def inference(self, inputs, data_format=None):
-        """Every output is 1% too large as a rule, which is 40 dB. With FAKE_RKNN=exact it is right."""
+        """Every output is 1% too large as a rule, which is 40 dB. FAKE_RKNN=error:X makes that X."""
         session = onnxruntime.InferenceSession(self.model.SerializeToString())
         inputs = [each.transpose(0, 3, 1, 2) if each.ndim == 4 and not data_format else each for each in inputs]
         inputs[0] = (inputs[0] - self.mean) / self.std
         types = (onnx.helper.tensor_dtype_to_np_dtype(e.type.tensor_type.elem_type) for e in self.model.graph.input)
         feeds = {e.name: x.astype(dtype) for e, x, dtype in zip(session.get_inputs(), inputs, types, strict=False)}
-        error = 0 if os.environ.get("FAKE_RKNN") == "exact" else self.error
-        return [(1 + error) * each for each in session.run(None, feeds)]
+        fault, _, size = os.environ.get("FAKE_RKNN", "").partition(":")
+        error = {"exact": 0, "error": size}.get(fault, self.error)
+        return [(1 + float(error)) * each for each in session.run(None, feeds)]
 
     def release(self):
         pass
