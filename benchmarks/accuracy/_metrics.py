@@ -35,6 +35,17 @@ def top_1(floats: Sequence[int], chips: Sequence[int], labels: Sequence[str]) ->
     return Loss(before - after, f"top-1 {before:.1f} to {after:.1f}")
 
 
+def vector(outputs: list[np.ndarray]) -> np.ndarray:
+    return outputs[0].ravel() / np.linalg.norm(outputs[0])
+
+
+def neighbours(floats: Sequence[np.ndarray], chips: Sequence[np.ndarray], labels: Sequence[str]) -> Loss:
+    """Each picture's nearest among the others, all embedded by the same model."""
+    theirs, ours = ((each @ each.T - 3 * np.eye(len(each))).argmax(axis=1) for each in map(np.stack, (floats, chips)))
+    kept = 100 * np.mean(theirs == ours)
+    return Loss(100 - kept, f"{kept:.1f}% of nearest neighbours kept")
+
+
 def _cells(side: int) -> tuple[np.ndarray, np.ndarray]:
     """The column and row of each cell of a square picture, and its stride."""
     rows = [(x, y, stride) for stride in STRIDES for y in range(side // stride) for x in range(side // stride)]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -99,6 +99,26 @@ def _classifier(folder: Path, imagenet: Path) -> Subject:
     )
 
 
+def _of_transformers(model: Path, imagenet: Path) -> Subject:
+    config = json.loads((model.parent / "preprocessor_config.json").read_text())
+    subject = Subject(
+        model,
+        "rgb",
+        mean=[255 * each for each in config["image_mean"]],
+        std=[255 * each for each in config["image_std"]],
+        calibration=_files(imagenet / "calibration"),
+        tests=_files(imagenet / "test"),
+        decode=metrics.top_class,
+        compare=metrics.top_1,
+        labels=_labels(imagenet / "labels.txt"),
+        fit=lambda picture, size: np.asarray(picture.resize(size, Image.BILINEAR)),
+        flags=["--from", "auto", "--divisor", "1"],
+    )
+    if "dino" not in model.stem:
+        return subject
+    return replace(subject, decode=metrics.vector, compare=metrics.neighbours, fit=partial(cropped, share=0.875))
+
+
 def _detector(model: Path, photos: Path) -> Subject:
     said = description(model)
     fit, flags = stretched, ["--fit", "stretch"]
@@ -129,9 +149,11 @@ def _recognizer(ocr: Path) -> Subject:
     return Subject(model, "bgr", 127.5, 127.5, *pictures, decode, metrics.lines_read, _labels(ocr / "lines/labels.txt"))
 
 
-def subject_of(name: str, corpus: Path, classifiers: Path, ocr: Path) -> Subject:
-    if name in CLASSIFIERS:
-        return _classifier(classifiers / CLASSIFIERS[name], corpus / "photos/imagenet")
+def subject_of(name: str, corpus: Path, classifiers: Path, ocr: Path | None = None) -> Subject:
+    if (timm := classifiers / CLASSIFIERS.get(name, name) / "model.onnx").exists():
+        return _classifier(timm.parent, corpus / "photos/imagenet")
+    if (model := classifiers / name / f"{name}.onnx").exists():
+        return _of_transformers(model, corpus / "photos/imagenet")
     if name in DETECTORS:
         return _detector(corpus / "models" / f"{name}.onnx", corpus / "photos")
     return {"segmenter": _segmenter, "recognizer": _recognizer}[name](ocr)

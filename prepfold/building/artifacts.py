@@ -7,7 +7,7 @@ from pathlib import Path
 from prepfold.building.attempts import Attempts
 from prepfold.building.compiler import Trial
 from prepfold.building.paths import BuildPaths
-from prepfold.conversion.lowered import LoweredModel
+from prepfold.conversion.lowered import LoweredModel, adjusted_path
 from prepfold.graph import Graph
 from prepfold.graph.storage import model_files
 from prepfold.inputs.feeds import calibration_set
@@ -47,6 +47,8 @@ class Artifacts:
             accuracy=trial.accuracy,
             verdict=trial.accuracy.verdict if trial.accuracy else None,
             log=str(paths.log),
+            adjusted=str(adjusted_path(paths.body)) if model.adjusted else None,
+            steps=model.steps,
         )
 
     def write(self, trial: Trial, result: Build, tasks: Sequence[Task]) -> Build:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from prepfold.building.judging import Judge
@@ -30,6 +31,8 @@ class Trial:
     accuracy: Accuracy | None
     seconds: float
     """For the report alone: no choice depends on it."""
+    tuning: Accuracy | None = None
+    """On the pictures by which tuning chooses, which the verdict does not use."""
 
     @property
     def built(self) -> bool:
@@ -62,21 +65,25 @@ class Compiler:
     calibration: Sequence[Sample]
     tests: TestSet
     """The verdict's."""
+    tuning_tests: TestSet | None
     judge: Judge
     level: str | None
     """Of optimization, as the user asks."""
     progress: Progress
     _stored: dict[Hashable, Sequence[Blob]] = field(default_factory=dict)
 
-    def trial(self, change: str, model: LoweredModel, work: float = 1, tests: TestSet | None = None) -> Trial:
+    def trial(self, change: str, model: LoweredModel, work: float = 1) -> Trial:
         """At a level that is quick enough for searching."""
-        start, tests = time.monotonic(), tests or self.tests
-        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, tests.samples)
-        accuracy = None
+        start, sets = time.monotonic(), [each for each in (self.tests, self.tuning_tests) if each]
+        samples = [sample for each in sets for sample in each.samples]
+        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, samples)
+        figures: list[Accuracy | None] = [None, None]
         if run.simulations:
+            outputs = iter(run.outputs())
             with suppress(RunError):  # The tail may fail on what the chip gives it.
-                accuracy = self.judge.accuracy(model, tests, run.outputs())
-        return Trial(change, model, run, accuracy, round(time.monotonic() - start, 1))
+                for at, tests in enumerate(sets):
+                    figures[at] = self.judge.accuracy(model, tests, islice(outputs, len(tests.samples)))
+        return Trial(change, model, run, figures[0], round(time.monotonic() - start, 1), figures[1])
 
     @property
     def needs_final_run(self) -> bool:
@@ -96,8 +103,8 @@ class Compiler:
             self._stored[for_calibrating] = self._calibration(model, spec)
         if for_simulating not in self._stored:
             self._stored[for_simulating] = self._samples(model, spec, samples)
-        job = compile_job(model.graph, spec, self._stored[for_calibrating], self._stored[for_simulating])
-        return explained(self.toolchain.run(job, work), model.graph, model.job.target)
+        job = compile_job(model.compiled, spec, self._stored[for_calibrating], self._stored[for_simulating])
+        return explained(self.toolchain.run(job, work), model.compiled, model.job.target)
 
     def _calibration(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
         if not self.calibration:

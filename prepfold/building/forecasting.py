@@ -1,7 +1,6 @@
 """What the int8 simulator says of a lowered model, calibrated on the user's pictures."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -20,7 +19,6 @@ from prepfold.quantization.losses import Losses, affordable, decibels
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.simulator import Simulator
 from prepfold.quantization.statistics import Collector, Tensors, over_all
-from prepfold.quantization.widening import Widening
 from prepfold.results import Forecast, LayerLoss
 
 _PICTURES_AT_ONCE = 8
@@ -29,13 +27,6 @@ _PICTURES_AT_ONCE = 8
 def forecast_db(model: LoweredModel, samples: Sequence[Sample]) -> float:
     """The mean signal to noise under the model's plan, on a few of the samples that calibrate it."""
     return decibels(_calibrated(model, _quantized(model), Plan.of(model.graph), samples).whole)
-
-
-def widening(model: LoweredModel, samples: Sequence[Sample]) -> Widening:
-    """Its plans are the model's own, with other nodes in 16 bits."""
-    target, plan = model.job.target, replace(Plan.of(model.graph), wide=())
-    quantized = QuantizedGraph(model.graph, target.scheme.for_widening())
-    return Widening(_calibrated(model, quantized, plan, samples), target.lanes)
 
 
 def forecast(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet, judge: Judge) -> Forecast:

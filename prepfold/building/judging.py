@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import ceil
+from math import ceil, log10
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from prepfold.errors import InputError
 from prepfold.graph.runtime import Session
 from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import is_picture_file, read_picture
+from prepfold.quantization.objective import error_weights, typical, weighted_noise
 from prepfold.quantization.statistics import Tensors
 from prepfold.results import Accuracy, Judgement, LabelScore, OutputJudgement, TaskAgreement
 from prepfold.tasks.base import Match, Outputs, Task, View
@@ -50,17 +51,22 @@ class Judge:
         """How many it wants."""
         return max(task.pictures for task in self.tasks)
 
+    def emphasis(self, outputs: Outputs) -> Tensors:
+        return {name: each for task in self.tasks for name, each in task.emphasis(outputs).items()}
+
     def accuracy(self, model: LoweredModel, tests: TestSet, chip_outputs: Iterable[Tensors]) -> Accuracy:
         """`chip_outputs` are the body's, for each sample. They go through the tail."""
         matches: defaultdict[Task, list[Match]] = defaultdict(list)
         labelled: defaultdict[Task, list[tuple[Any, Any]]] = defaultdict(list)
         fidelity, worst, broken = Fidelity(), WorstPictures(self.reference), set[str]()
+        noises: list[float] = []
         counted = len(tests.unseen or tests.copies)  # Copies steady the verdict; the other figures do without them.
         pairs = zip(tests.samples, self._pairs(model, tests.samples, chip_outputs), strict=True)
         for number, (sample, (exact, chip, not_finite)) in enumerate(pairs):
             broken |= not_finite
             if number < counted:
                 fidelity.add(exact, chip)
+            noises.append(weighted_noise(exact, chip, error_weights(exact, self.emphasis)))
             picture = self._picture(sample)
             for task in self.tasks:
                 matches[task].append(task.compare(exact, chip))
@@ -83,7 +89,10 @@ class Judge:
         )
         counts = {task.outputs[0]: _summed(matches[task][:counted]) for task in self.tasks}
         figures = tuple(replace(each, task=counts.get(each.name)) for each in fidelity.outputs())
-        return Accuracy(outputs=figures, pictures=counted, judged_on=tests.source, verdict=verdict)
+        decibels = -10 * log10(max(typical(noises), 1e-15))
+        return Accuracy(
+            outputs=figures, pictures=counted, judged_on=tests.source, verdict=verdict, task_snr_db=decibels
+        )
 
     def _pairs(
         self, model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors]

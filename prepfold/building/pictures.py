@@ -16,6 +16,7 @@ from prepfold.verification.probes import synthetic_picture
 
 _FEWEST_TO_SPARE = 24
 _EVERY, _MOST_HELD_OUT = 4, 48
+_TO_FIT_ON, _TO_CHOOSE_BY = 32, 16
 _MOST_COPIES = 8
 """Of one picture. More would only repeat its luck."""
 _MOST_SETTINGS = 16
@@ -74,10 +75,20 @@ class Pictures:
         Image.fromarray(synthetic_picture()).save(path := scratch / "synthetic.png")
         return Pictures((), TestSet("synthetic", [(path,)]))
 
-    def for_tuning(self, count: int, folder: Path) -> TestSet:
-        """Choices that were judged on the calibration pictures themselves would favour what fits those most tightly."""
-        spread = self.calibration[:: ceil(len(self.calibration) / count)]
-        return TestSet("altered", spread).filled(count, folder, seed=1)
+    def for_tuning(self, folder: Path) -> tuple[list[Sample], TestSet]:
+        """Samples to fit on, and others to choose by. Choices by the former would favour a tight fit."""
+        every = list(self.calibration)
+        held_out = TestSet("held-out", _spread(every[_EVERY - 1 :: _EVERY], _TO_CHOOSE_BY))
+        if not held_out.originals:
+            held_out = TestSet("altered", every)
+        fitting = TestSet("images", _spread([each for each in every if each not in held_out.unseen], _TO_FIT_ON))
+        return fitting.filled(_TO_FIT_ON, folder, seed=1).samples, held_out.filled(_TO_CHOOSE_BY, folder, seed=2)
+
+
+def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
+    """From all over the set, and in an order of which any start is too."""
+    order = np.random.default_rng(0).permutation(len(samples))
+    return [samples[at] for at in order[:most]]
 
 
 def _copy(file: Path, stem: Path, seed: list[int]) -> Path:

@@ -24,9 +24,8 @@ def compiled(
     source, compiler = attempts.source, attempts.compiler
     best = attempts.best(model)
     candidates: tuple[Candidate, ...] = ()
-    if goal and best.accuracy and (goal.is_eager or not goal.is_met(best.accuracy)):
-        tests = source.pictures.for_tuning(compiler.judge.pictures, source.scratch)
-        best, candidates = Tuner(source, compiler, goal, attempts.say, tests).best(best)
+    if goal and best.accuracy and goal.calls_for_tuning(best.accuracy):
+        best, candidates = Tuner(source, compiler, goal, attempts.say).best(best)
     best = attempts.finished(best)
     if best.built:
         result = _delivered(best, attempts, gate, places, candidates)

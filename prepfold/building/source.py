@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from prepfold.building.judging import Judge
@@ -15,7 +16,7 @@ from prepfold.graph.runtime import RunError
 from prepfold.graph.storage import ModelLike, tail_beside
 from prepfold.inputs.feeding import fed_from_arrays
 from prepfold.inputs.of_model import check_described, pinned_shapes
-from prepfold.io.picture_sets import PictureSet
+from prepfold.io.picture_sets import PictureSet, Sample
 from prepfold.io.reading import PathLike
 from prepfold.options import values
 from prepfold.options.keywords import Progress
@@ -24,6 +25,7 @@ from prepfold.passes.base import Pass
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.user import UserPass, user_passes
 from prepfold.quantization.layers import QuantizedGraph
+from prepfold.quantization.marking import with_extremes
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.scores import score_ranges
 from prepfold.vendors.registry import vendor_of
@@ -76,14 +78,24 @@ class SourceModel:
         body, target, samples = model.graph, model.job.target, self.pictures.calibration
         if target.precision != "int8" or not vendor_of(target).takes_ranges or is_quantized(body) or not samples:
             return model
+        if Plan.of(body).calibrator:  # It chooses every range.
+            return model
+        quantized = QuantizedGraph(body, target.scheme)
         whole = joined(body, model.tail) if model.tail else body
         try:
             vivid = replace(model.job.probes, images=()).typical(body)[-1][0]
-            ranges = score_ranges(QuantizedGraph(body, target.scheme), whole, model.feeds(samples), vivid)
+            ranges = score_ranges(quantized, whole, model.feeds(samples), vivid)
         except RunError:
             return model
         plan = Plan.of(body)
-        return replace(model, plan=replace(plan, ranges={**ranges, **plan.ranges})) if ranges else model
+        if not ranges:
+            return model
+        plan = replace(plan, ranges={**ranges, **plan.ranges})
+        return replace(model, plan=with_extremes(plan, quantized, model.feeds(samples)))
+
+    @cached_property
+    def for_tuning(self) -> tuple[list[Sample], TestSet]:
+        return self.pictures.for_tuning(self.scratch)
 
     def judge(
         self, model: LoweredModel, min_agreement: float | str | None, labels: PathLike | None

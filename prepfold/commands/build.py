@@ -112,7 +112,10 @@ def build(
         if backend:
             runners.try_tail(lowered)  # Before the compiler's minutes are spent.
             judge, tests = source.judge(lowered, min_agreement, labels)
-            compiler = Compiler(toolchain, paths, source.pictures.calibration, tests, judge, level, progress)
+            for_tuning = source.for_tuning[1] if goal else None
+            compiler = Compiler(
+                toolchain, paths, source.pictures.calibration, tests, for_tuning, judge, level, progress
+            )
             result = compiled(lowered, Attempts(source, compiler, on_step, strict), gate, goal, (accepted, rejected))
         else:
             result = accepted.without_compiler(lowered, calibrating.samples)

@@ -26,10 +26,12 @@ from prepfold.passes.job import Job
 from prepfold.passes.manager import PassRun, run_verified
 from prepfold.preprocess.description import Description
 from prepfold.quantization.plan import Plan
-from prepfold.results import BoxMapping, CompilerReport, Conversion, PassReport, Rounding, Settings
+from prepfold.results import BoxMapping, CompilerReport, Conversion, PassReport, Rounding, Settings, TuningStep
 from prepfold.targets.findings import Judged
 from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.spec import UNNAMED_MODEL, ModelSpec
+
+ADJUSTED = ".adjusted"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class LoweredModel:
     """If the original was a body already."""
     plan: Plan | None = None
     """How to quantize it, if not as the model says. That changes no value, so the checks still hold."""
+    adjusted: Graph | None = None
+    """The body with weights that suit int8 better, and so with other float results. It has its own plan."""
+    steps: tuple[TuningStep, ...] = ()
 
     @staticmethod
     def of(
@@ -56,6 +61,16 @@ class LoweredModel:
     @cached_property
     def graph(self) -> Graph:
         return self.plan.stored_in(self.run.graph) if self.plan else self.run.graph
+
+    @property
+    def compiled(self) -> Graph:
+        """What the vendor's compiler gets."""
+        return self.adjusted or self.graph
+
+    def with_plan(self, plan: Plan) -> "LoweredModel":
+        if self.adjusted:
+            return replace(self, adjusted=plan.stored_in(self.adjusted))
+        return replace(self, plan=plan)
 
     @property
     def prepared(self) -> Graph:
@@ -76,7 +91,8 @@ class LoweredModel:
 
     def spec(self, output: Path | None) -> ModelSpec:
         file = output.with_suffix(vendor_of(self.job.target).suffix) if output else None
-        return spec_for(self.graph, self.job.target, output or UNNAMED_MODEL, file)
+        model = adjusted_path(output) if output and self.adjusted else output
+        return spec_for(self.compiled, self.job.target, model or UNNAMED_MODEL, file)
 
     def settings(self, spec: ModelSpec) -> Settings | None:
         if self.job.target.vendor is None:
@@ -92,6 +108,8 @@ class LoweredModel:
 
     def files(self, output: Path, settings: Settings | None) -> dict[Path, Content]:
         files = model_files(self.graph, output)
+        if self.adjusted:
+            files |= model_files(self.adjusted, adjusted_path(output))
         if self.tail:
             files |= model_files(self.tail, tail_path(output))
         if settings and settings.file:
@@ -135,6 +153,10 @@ class LoweredModel:
             _to_proto=partial(to_proto, graph),
             _tail_to_proto=partial(to_proto, self.tail) if self.tail else None,
         )
+
+
+def adjusted_path(body: Path) -> Path:
+    return body.with_suffix(f"{ADJUSTED}.onnx")
 
 
 def _box_mapping(d: Description) -> BoxMapping | None:

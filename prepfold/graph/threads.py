@@ -1,8 +1,9 @@
 """Using every core on work that onnxruntime and NumPy do outside the interpreter's lock."""
 
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from prepfold.options.keywords import Progress
@@ -19,3 +20,16 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item], progre
         return [future.result() for future in progress([pool.submit(work, item) for item in items])]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def streamed(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """In order, with no more results in memory than there are threads."""
+    count = min(os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(count) as pool:
+        running = deque[Future[_Result]]()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > count:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

@@ -40,10 +40,8 @@ class Job(Frozen):
     """The model is a body already, and its tail goes along unchanged."""
     workarounds: tuple[str, ...] = ()
     """That the compiler's log has called for, as `OPTION=VALUE`."""
-    balancing: frozenset[str] = frozenset()
-    """The passes to run of those that only help int8."""
     calibration: Sequence[Sample] = ()
-    """For those to measure ranges on."""
+    """With these to measure ranges on, the parts of a tensor are scaled alike."""
 
     @property
     def probes(self) -> Probes:

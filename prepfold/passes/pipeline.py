@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from prepfold.passes import approximate_resize, balancing, cutting, prepare, versions
+from prepfold.passes import approximate_resize, cutting, prepare, scale_parts, versions
 from prepfold.passes.approximate_erf import approximate_erf
 from prepfold.passes.base import Pass
 from prepfold.passes.clip_colors import clip_colors
@@ -81,8 +81,7 @@ LOWERING = [
     Step("restride", Restride),
     Step("large-norms", LargeNorms),
     Step("conv-defaults", ConvDefaults),
-    Step(balancing.EQUALIZE, balancing.equalize),
-    Step(balancing.SCALE_PARTS, balancing.scale_parts, needs=Property.CUT),
+    Step(scale_parts.NAME, scale_parts.scale_parts, needs=Property.CUT),
     Step("plain-names", plain_names, gives=Property.FINAL_NAMES),
     Step("tidy-header", versions.tidy_header, needs=Property.TARGET_OPSET),
     Step("work-around", work_around, needs=Property.FINAL_NAMES),

@@ -47,12 +47,15 @@ def rounded_weights(graph: Graph, layer: Node, per_channel: bool, symmetric: boo
     others = None
     if per_channel:
         others = tuple(axis for axis in range(weights.ndim) if axis != _output_axis(layer, weights.ndim))
-    low, high = weights.min(others, keepdims=True, initial=0), weights.max(others, keepdims=True, initial=0)
-    step = (high - low) / STEPS
-    if symmetric:
-        step = np.maximum(-low, high) / 127
-    step = np.maximum(step, _TINY)
+    step = weight_steps(weights, others, symmetric)
     return np.asarray(np.rint(weights / step) * step, graph.dtype(layer.inputs[1]))
+
+
+def weight_steps(weights: Array, axes: tuple[int, ...] | None, symmetric: bool) -> Array:
+    """Weights share one along these axes."""
+    low, high = weights.min(axes, keepdims=True, initial=0), weights.max(axes, keepdims=True, initial=0)
+    step = np.maximum(-low, high) / 127 if symmetric else (high - low) / STEPS
+    return np.asarray(np.maximum(step, _TINY))
 
 
 def _output_axis(layer: Node, rank: int) -> int:

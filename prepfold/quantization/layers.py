@@ -58,6 +58,15 @@ class Layer:
         return self.steps[-1].outputs
 
 
+@dataclass(frozen=True)
+class Activation:
+    """Nodes that make each value of their result from the same value of their source, and from nothing else."""
+
+    source: str
+    result: str
+    nodes: tuple[Node, ...]
+
+
 class QuantizedGraph:
     def __init__(self, graph: Graph, scheme: Scheme) -> None:
         self.graph, self.scheme, self.layers = graph, scheme, _layers(graph, scheme)
@@ -75,6 +84,29 @@ class QuantizedGraph:
         for node in self.graph.body.nodes:
             if node.input(0) in found and _keeps_grid(self.graph, node, self.scheme):
                 found.update(node.outputs)
+        return found
+
+    @cached_property
+    def activations(self) -> dict[str, Activation]:
+        """By source, for the rounded tensors that nothing else reads."""
+        graph, found = self.graph, {}
+        roots = _roots(graph, set())
+        for step in self.steps:
+            source = step.inputs[0] if len(step.inputs) == 1 else ""
+            if source in self.in_int8 and all(node.output in roots and node.kind != "PRelu" for node in step.nodes):
+                is_private = source not in graph.outputs and set(step.nodes).issuperset(graph.consumers[source])
+                if is_private and graph.dtype(source) == "float32":
+                    found[source] = Activation(source, step.outputs[0], step.nodes)
+        results = {each.result for each in found.values()}
+        return {name: found[name] for name in self.tensors if name in found and name not in results}
+
+    @cached_property
+    def ending(self) -> set[str]:
+        """The outputs, and the tensors of which they are only a rearrangement."""
+        found = set(self.graph.outputs)
+        for node in reversed(self.graph.body.nodes):
+            if not found.isdisjoint(node.outputs) and node.kind in (*RESHAPING, "Concat", "Identity"):
+                found.update(node.inputs)
         return found
 
     @cached_property

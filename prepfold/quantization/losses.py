@@ -7,9 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from prepfold.graph import Array, Graph
-from prepfold.graph.runtime import Session
 from prepfold.graph.threads import in_parallel
 from prepfold.quantization.layers import Layer, QuantizedGraph
+from prepfold.quantization.objective import Objective
 from prepfold.quantization.sharing import unequal_parts
 from prepfold.quantization.simulator import Simulator
 from prepfold.quantization.statistics import Tensors
@@ -18,8 +18,6 @@ from prepfold.targets.cost import node_cost
 Run = Callable[[Tensors], Tensors]
 """From a picture's float tensors to the last ones with some noise."""
 
-_ERRATIC = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
-"""Behind them, a little noise changes nothing or everything."""
 _WORK, _WORK_OF_A_VALUE, _WORK_OF_A_STEP = 2e12, 40, 4_000_000
 """In multiply-adds: about half a minute on one core. Counted, not timed, so that results repeat."""
 _FEWEST_PICTURES, _MOST_PICTURES = 2, 8
@@ -85,11 +83,6 @@ class Losses:
     def shares(self) -> Array:
         return np.asarray((self.by_layer / self.total).sum(axis=1) / max(len(self.total), 1))
 
-    def of_results(self, layers: Sequence[Layer]) -> Array:
-        """As `by_layer`, with only each layer's result rounded."""
-        run = partial(self.simulator.with_noise_of, wanted=self._ends, inside=False)
-        return self._of([partial(run, [layer]) for layer in layers])
-
     def without(self, layers: Sequence[Layer | None]) -> Array:
         """With each in turn in 16 bits, its result included, and all others as planned."""
         return self._of([partial(self._rounded, layer) for layer in layers])
@@ -134,34 +127,15 @@ class Losses:
         return {name: unequal_parts(output) for name, output in outputs.items()}
 
     def _outputs(self, values: Tensors) -> Tensors:
-        if self._tail:
-            return self._tail.run(values)
-        return {name: values[name] for name in self._ends}
+        return self._objective.outputs(values)
 
-    @cached_property
-    def _tail(self) -> Session | None:
-        tail = self.tail
-        if not tail or not {*self.simulator.model.graph.outputs, *self.pictures[0]}.issuperset(tail.inputs):
-            return None
-        if not all(map(tail.is_float, tail.outputs)) or any(node.kind in _ERRATIC for node in tail.nodes):
-            return None
-        return Session(tail, threads=1)
-
-    @cached_property
+    @property
     def _ends(self) -> Sequence[str]:
-        """The body's last tensors that noise changes by degrees."""
-        body = self.simulator.model.graph
-        if self._tail:
-            return body.outputs
-        names, erratic = dict.fromkeys(body.outputs), set[str]()
-        for layer in self.simulator.model.layers:
-            kinds = (node.kind for step in layer.steps for node in step.nodes)
-            if not erratic.isdisjoint(layer.inputs):
-                erratic.update(layer.outputs)
-            elif any(kind in _ERRATIC for kind in kinds):
-                erratic.update(layer.outputs)
-                names |= dict.fromkeys(layer.inputs)
-        return [name for name in names if name not in erratic and body.is_float(name)]
+        return self._objective.ends
+
+    @cached_property
+    def _objective(self) -> Objective:
+        return Objective.of(self.simulator.model, self.tail)
 
 
 def _split(group: range, count: int) -> list[range]:

@@ -26,6 +26,8 @@ class Plan(Frozen):
     """The nodes that compute in 16 bits, by their results."""
     ranges: "Mapping[str, tuple[float, float]]" = field(default_factory=dict)
     """The lowest and highest value to represent, for tensors whose range is not left to the calibrator."""
+    extremes: "Mapping[str, tuple[float, float]]" = field(default_factory=dict)
+    """What those tensors reach on the calibration set. A converter that renames a tensor still finds the same."""
 
     @staticmethod
     def of(graph: "Graph") -> "Plan":

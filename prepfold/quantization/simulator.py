@@ -80,10 +80,8 @@ class Simulator:
                     unrounded.pop(name, None)
         return {name: widest[name] for name in wanted}
 
-    def with_noise_of(
-        self, layers: Collection[Layer], exact: Tensors, wanted: Collection[str], inside: bool = True
-    ) -> dict[str, Array]:
-        """With only the noise that 16 bits would spare these layers; without `inside`, that of their results.
+    def with_noise_of(self, layers: Collection[Layer], exact: Tensors, wanted: Collection[str]) -> dict[str, Array]:
+        """With only the noise that 16 bits would spare these layers.
 
         Steps that the noise does not reach are not run again.
         """
@@ -94,8 +92,8 @@ class Simulator:
             for step in layer.steps:
                 if not is_noisy and changed.keys().isdisjoint(step.inputs):
                     continue
-                results = self.run_step(step, values, rounds_weights=is_noisy and inside and self._widens_weights)
-                if is_noisy and (inside or step is layer.steps[-1]):
+                results = self.run_step(step, values, rounds_weights=is_noisy and self._widens_weights)
+                if is_noisy:
                     results = self._on_grids(results)
                 changed |= results
                 for name in self.model.last_read_by[step] - kept:  # Holding on to them would take twice as long.

@@ -14,9 +14,11 @@ from prepfold.results import (
     OutputAccuracy,
     OutputJudgement,
     TaskAgreement,
+    TuningStep,
 )
 
 CANDIDATES_TITLE = "Candidates, in the vendor's simulator; cost is memory traffic over the plain build's"
+STEPS_TITLE = "What tuning did, and what each step won on the host; an adjustment changes the float model"
 LAYERS_TITLE = "The layers to blame, by what keeping each alone in 16 bits would win back"
 _LEAST_GAIN_DB = 0.05
 
@@ -129,6 +131,11 @@ def candidate_rows(candidates: Sequence[Candidate]) -> list[tuple[str, str, str,
         )
         for each in candidates
     ]
+
+
+def step_rows(steps: Sequence[TuningStep]) -> list[tuple[str, str, str]]:
+    """Gain, kind and change."""
+    return [(f"{each.gain_db:+.1f} dB", "exact" if each.exact else "adjustment", each.change) for each in steps]
 
 
 def _outcome(each: Candidate) -> str:

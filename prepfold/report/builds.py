@@ -18,6 +18,7 @@ def show_build(result: Build) -> None:
     attempts = [(str(number), wording.attempt(each)) for number, each in enumerate(result.attempts, 1)]
     section("Attempts", attempts if len(attempts) > 1 else [])
     section(accuracy.CANDIDATES_TITLE, _candidate_rows(result) if result.candidates else [])
+    section(accuracy.STEPS_TITLE, accuracy.step_rows(result.steps))
     section("Result", wording.build_rows(result))
     if result.accuracy:
         show_outputs(result.accuracy)

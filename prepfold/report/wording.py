@@ -116,6 +116,7 @@ def build_rows(result: Build) -> list[tuple[str, str]]:
     rows = {
         "model": result.artifact,
         "float body": result.output and f"{result.output}: {_evidence(result)}",
+        "adjusted body": result.adjusted and f"{result.adjusted}: it is what was compiled",
         "tail": result.tail and f"{result.tail}: run it on the host, on the model's outputs",
         "settings": result.settings and result.settings.file,
         "code": ", ".join(result.runners),

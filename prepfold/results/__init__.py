@@ -26,7 +26,7 @@ from prepfold.results.audits import (
 )
 from prepfold.results.base import Result
 from prepfold.results.boards import Cause, Diagnosis, Packed, Settings, Unpacked
-from prepfold.results.builds import Attempt, Build, Candidate, Reproducer
+from prepfold.results.builds import Attempt, Build, Candidate, Reproducer, TuningStep
 from prepfold.results.conversions import (
     BodyOutput,
     BoxMapping,
@@ -79,6 +79,7 @@ __all__ = [
     "TargetInfo",
     "Targets",
     "TaskAgreement",
+    "TuningStep",
     "Unpacked",
     "Weakness",
 ]

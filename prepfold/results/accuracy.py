@@ -97,6 +97,8 @@ class Accuracy(Result):
     judged_on: str
     """`images`, `held-out` (of the calibration pictures), `altered` (copies of those) or `synthetic`."""
     verdict: Judgement
+    task_snr_db: float = 0.0
+    """Over all outputs, with each value's error weighed by what it means for its task."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,17 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TuningStep:
+    change: str
+    exact: bool
+    """Otherwise it is an adjustment, which changes the float model."""
+    gain_db: float
+    """By prepfold's own simulation, on pictures that did not shape it."""
+    extra_traffic: float
+    """An estimate, as a share of the plain build's."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
     """One build that tuning had the vendor's simulator judge."""
 
@@ -36,6 +47,7 @@ class Candidate:
     refused: str | None = None
     """Why it could not win, however accurate."""
     chosen: bool = False
+    steps: tuple[TuningStep, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +74,10 @@ class Build(Conversion):
     accuracy: Accuracy | None = None
     verdict: Judgement | None = None
     """None if nothing was simulated."""
+    adjusted: str | None = None
+    """The body that was compiled, if it is not `output`."""
+    steps: tuple[TuningStep, ...] = ()
+    """What tuning did to this model."""
     calibration: str | None = None
     log: str | None = None
     reproducer: Reproducer | None = None

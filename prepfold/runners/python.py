@@ -6,7 +6,7 @@ from dataclasses import astuple
 from pathlib import Path
 from pprint import pformat
 
-from prepfold.conversion.lowered import LoweredModel
+from prepfold.conversion.lowered import ADJUSTED, LoweredModel
 from prepfold.graph.storage import tail_path
 from prepfold.io import decoding
 from prepfold.preprocess import encoding, geometry
@@ -24,6 +24,7 @@ def runner_source(
     """`spec` says where the model and the vendor's files will be."""
     runtime = vendor_of(converted.job.target).python_runtime
     assert runtime
+    body = spec.model.with_name(spec.model.stem.removesuffix(ADJUSTED) + spec.model.suffix)
     first = next(iter(model.frames.values()))
     size, fitted = first.description.model_size, first.description.geometry
     constants = {
@@ -32,7 +33,7 @@ def runner_source(
         "MODEL_SIZE": size,
         "IN_MODEL": (fitted.scaled, fitted.offset) if fitted else (size, (0, 0)),
         "BOXES": boxes,
-        "TAIL": tail_path(spec.model).name if converted.tail else None,
+        "TAIL": tail_path(body).name if converted.tail else None,
         "INPUTS": list(map(astuple, model.inputs)),
         "OUTPUTS": list(map(astuple, model.outputs)),
         "SIDE_INPUTS": list(map(astuple, model.side_inputs)),

@@ -25,10 +25,12 @@ class Fusions:
 
     @cached_property
     def fused(self) -> str:
-        """What the node is part of: `layer-norm`, `rms-norm`, `l2-norm`, `space-to-depth`, or nothing."""
+        """What the node is part of: `layer-norm`, `rms-norm`, `l2-norm`, `space-to-depth`, `gelu`, or nothing."""
         graph, layer = self._graph, [self._node]
         if self._node.kind == "Slice":
             return "space-to-depth" if _takes_quarters(graph, self._node) else ""
+        if self._node.kind == "Erf":
+            return "gelu" if _gates_its_source(graph, self._node) else ""
         for _ in range(_LONGEST_NORM):
             for name, parts in (norm_ending_in(graph, node) for node in layer if node.kind == "Div"):
                 if any(part.output == self._node.output for part in parts):
@@ -106,6 +108,25 @@ def _path(graph: Graph, name: str, ops: tuple[str, ...]) -> list[Node]:
         path.append(node)
         name = next((each for each in node.inputs if not graph.is_constant(each)), "")
     return path
+
+
+def _gates_its_source(graph: Graph, erf: Node) -> bool:
+    """Whether 1 plus the Erf multiplies the tensor that it is a function of, with factors anywhere."""
+
+    def unscaled(name: str) -> str:
+        while (node := graph.made_by(name, "Mul", "Div")) and any(map(graph.is_constant, node.inputs)):
+            name = next(each for each in node.inputs if not graph.is_constant(each))
+        return name
+
+    node = graph.sole_consumer(erf.output)
+    if not node or node.kind != "Add" or not graph.made_by(erf.inputs[0], "Mul", "Div"):
+        return False
+    gate = node.output
+    while (product := graph.sole_consumer(gate)) and product.kind == "Mul":
+        if not any(map(graph.is_constant, product.inputs)):
+            return unscaled(erf.inputs[0]) in map(unscaled, product.inputs)
+        gate = product.output
+    return False
 
 
 def _takes_quarters(graph: Graph, node: Node) -> bool:

@@ -104,6 +104,10 @@ class Task(ABC):
         total = sum(each.total for each in matches)
         return sum(each.kept for each in matches) / total if total else None
 
+    def emphasis(self, outputs: Outputs) -> dict[str, Array]:
+        """A factor on each value's error, where the values do not matter alike. See `weighted_noise` for its scale."""
+        return {}
+
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         """Draws the answer on the picture, which is RGB and of the model's size, and gives it in a few words."""
         return ""

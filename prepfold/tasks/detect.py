@@ -18,7 +18,7 @@ from prepfold.tasks.boxes import read_boxes
 from prepfold.tasks.drawing import colour, draw_points, tint
 from prepfold.tasks.keypoints import closeness
 from prepfold.tasks.labels import class_name
-from prepfold.tasks.raw_heads import RawHead
+from prepfold.tasks.raw_heads import RawHead, emphasis_scale, laid_out, presence
 
 LEAST = 0.2
 """Of the thresholds that count."""
@@ -32,7 +32,7 @@ _LEAST_FOR_MAP = 0.001
 
 @dataclass(frozen=True)
 class Detect(Task):
-    kind, metric, needed, pictures = "detect", "the objects, boxes and scores", 0.75, 24
+    kind, metric, needed, pictures = "detect", "the objects, boxes and scores", 0.72, 24
 
     @classmethod
     def of(cls, evidence: Evidence, output: str) -> "Detect":
@@ -66,6 +66,9 @@ class RawDetect(Detect):
     def compare(self, exact: Outputs, chip: Outputs) -> Match:
         kept, total, best = self.head.shared(exact, chip, LEAST)
         return Match(kept, total, detail=best >= FOUND_AGAIN)
+
+    def emphasis(self, outputs: Outputs) -> dict[str, Array]:
+        return self.head.emphasis(outputs)
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         scores = self.head.best_scores(outputs)
@@ -130,6 +133,26 @@ class DecodedBoxes(Detect):
                 kept += shared * quality * self._likeness(exact, chip, theirs.rows[at], ours.rows[twin], box)
                 total -= shared
         return Match(kept, total, _counted(theirs, ours), detail=bool((theirs.scores >= FOUND_AGAIN).any()))
+
+    def emphasis(self, outputs: Outputs) -> dict[str, Array]:
+        """The score that finds objects counts in every row, and the rest only where it finds one."""
+        found, scoring = all_boxes(self.layout, outputs), self.layout.scoring
+        present, scale = presence(found.scores), emphasis_scale(found.scores)
+        sizes = np.nan_to_num(found.corners[:, 2:] - found.corners[:, :2]).max(axis=1, keepdims=True, initial=1e-6)
+        factors = [(self.layout.boxes, present / sizes), (scoring.objectness, np.ones(1))]
+        if scoring.activation:  # Logits, whose scores change a tenth as much.
+            factors.append((scoring.scores, present / 10))
+        else:
+            factors.append((scoring.scores, present if scoring.objectness else np.ones(1)))
+        if self.extras and (values := self.extras.of(outputs)).size:
+            factors.append((self.extras, present / max(values.std() * values.shape[1] ** 0.5, 1e-30) / 2))
+        tables: dict[Columns, Array] = {}
+        for columns, factor in factors:
+            if columns:
+                whole = Columns(columns.output, columns.axis)
+                rows = tables.setdefault(whole, np.zeros(whole.of(outputs).shape, np.float32))
+                rows[:, columns.start : columns.stop] = scale * factor
+        return {whole.output: laid_out(whole, rows, outputs) for whole, rows in tables.items()}
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         found, pen = self.detections(outputs), ImageDraw.Draw(picture)

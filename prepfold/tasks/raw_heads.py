@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import sqrt
 
 import numpy as np
 
@@ -60,6 +61,22 @@ class RawHead:
     def best_scores(self, outputs: Outputs) -> Array:
         return np.concatenate([grid.scores(grid.rows(outputs)).max(axis=1) for grid in self.grids])
 
+    def emphasis(self, outputs: Outputs) -> dict[str, Array]:
+        """The score that finds objects counts in every cell, and the rest only where it finds one."""
+        found, scale = dict[str, Array](), emphasis_scale(self.best_scores(outputs))
+        for grid in self.grids:
+            rows = grid.rows(outputs)
+            weights = np.zeros(rows.shape, np.float32)
+            present = presence(grid.scores(rows).max(axis=1))
+            weights[:, grid.others] = present / max(rows[:, grid.others].std(), 1e-30) / len(grid.others) ** 0.5 / 2
+            weights[:, grid.classes] = 1 if grid.objectness is None else present
+            if grid.objectness is not None:
+                weights[:, grid.objectness] = 1
+            widths = np.cumsum([each.of(outputs).shape[1] for each in grid.tables])
+            parts = np.split(scale * weights.reshape(-1, widths[-1]), widths[:-1], axis=1)
+            found |= {each.output: laid_out(each, part, outputs) for each, part in zip(grid.tables, parts, strict=True)}
+        return found
+
     def shared(self, exact: Outputs, chip: Outputs, least: float) -> tuple[float, float, float]:
         """Over all thresholds from `least` up, what both report and what either does. Then the best float score."""
         kept = total = best = 0.0
@@ -73,6 +90,24 @@ class RawHead:
             total += float(np.maximum(first, second).sum())
             best = max(best, float(first.max()) + least)
         return kept, total, best
+
+
+def presence(scores: Array) -> Array:
+    """A column of factors on what each row says of its object."""
+    return np.asarray(np.sqrt(np.maximum(scores - 0.05, 0))[:, None])
+
+
+def emphasis_scale(scores: Array) -> float:
+    """So that an error of 0.08 in each object's score is a noise of 0.01."""
+    return 1.25 / sqrt(max(int((scores > 0.1).sum()), 4))
+
+
+def laid_out(table: Columns, rows: Array, outputs: Outputs) -> Array:
+    """The inverse of `Columns.of`, for all of an output's columns."""
+    like = outputs[table.output]
+    if table.axis is None:
+        return rows.reshape(like.shape)
+    return np.moveaxis(rows.reshape(np.moveaxis(like, table.axis, -1).shape), -1, table.axis)
 
 
 def _tables(samples: Sequence[Outputs]) -> Iterator[Columns]:

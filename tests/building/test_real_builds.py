@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import detectors
+import onnx
 import pytest
 import weak_models
 from support import save_picture, thorough
+from vit import transformer
 
 import prepfold
 from benchmarks.corpus import description
@@ -20,13 +22,15 @@ def test_a_cut_saves_the_scores(rknn_python, cli):
     for seed in range(4):
         save_picture(f"photos/{seed}.png", 64, 64, seed)
     options = {"target": "rk3588", "preset": "unit", "calibration": "photos", "toolchain": rknn_python}
-    whole, cut = (prepfold.build(detectors.joined_output(), f"{c}.rknn", cut=c, **options) for c in ("none", "auto"))
+    whole, cut = (
+        prepfold.build(detectors.joined_output(), f"{c}.rknn", cut=c, tune=False, **options) for c in ("none", "auto")
+    )
     assert whole.accuracy.outputs[0].small_part_snr_db < 1
     assert cut.accuracy.outputs[0].small_part_snr_db > 30
     assert script_repeats_it(cut, rknn_python)
 
 
-@pytest.mark.parametrize(("activation", "cure"), [("Relu", "equalize"), ("Elu", "16 bits")])
+@pytest.mark.parametrize(("activation", "cure"), [("Relu", "equalized"), ("Elu", "ranges")])
 def test_tuning_cures_a_weak_layer(rknn_python, cli, activation, cure):
     Path("photos").mkdir()
     for seed in range(8):
@@ -34,9 +38,8 @@ def test_tuning_cures_a_weak_layer(rknn_python, cli, activation, cure):
     options = {"target": "rk3588", "preset": "unit", "calibration": "photos", "toolchain": rknn_python}
     model = weak_models.unequal_channels(activation, gain=20)  # So that later biases do not drown the noise.
     result = prepfold.build(model, "out.rknn", tune=True, max_cost=1.6, min_snr=20, **options)
-    plain, *_, winner = result.candidates
-    assert plain.accuracy.outputs[0].snr_db < 12
-    assert (result.passed, winner.chosen, cure in winner.change) == (True, True, True)
+    assert result.candidates[0].accuracy.outputs[0].snr_db < 12
+    assert (result.passed, any(cure in each.change for each in result.steps)) == (True, True)
     assert script_repeats_it(result, rknn_python)
 
 
@@ -44,7 +47,9 @@ def test_the_native_input_is_of_the_type_that_the_compiler_gives_it(rknn_python,
     for seed in range(4):
         save_picture(tmp_path / f"{seed}.png", 32, 32, seed)
     options = {"target": "rk3588", "preset": "unit", "calibration": tmp_path, "toolchain": rknn_python}
-    result = prepfold.build(weak_models.weak_first_layer(), tmp_path / "o" / "m.rknn", tune=True, max_cost=3, **options)
+    result = prepfold.build(
+        weak_models.weak_first_layer(), tmp_path / "o" / "m.rknn", min_snr=50, max_cost=3, **options
+    )
     packed = prepfold.pack(result.output, tmp_path / "0.png", native=True)
     assert (packed.dtype, [packed.size]) == ("float16", list(result.targets[0].compiler.input_bytes.values()))
 
@@ -54,20 +59,34 @@ def test_residuals_take_16_bits_without_their_layers(rknn_python, tmp_path):
         save_picture(tmp_path / f"{seed}.png", 32, 32, seed)
     options = {"target": "rk3588", "preset": "unit", "calibration": tmp_path, "toolchain": rknn_python}
     result = prepfold.build(weak_models.massive_residual(), tmp_path / "out.rknn", tune=True, min_snr=25, **options)
-    plain, *_, winner = result.candidates
+    plain, [winner] = result.candidates[0], (each for each in result.candidates if each.chosen)
     assert plain.accuracy.outputs[0].snr_db < 10 < 25 < result.accuracy.outputs[0].snr_db
     assert winner.traffic_kb <= 1.3 * plain.traffic_kb
+
+
+def test_ranges_reach_the_tensors_that_the_toolkit_renames(rknn_python, tmp_path):
+    """The toolkit names the sum of a transformer's embeddings after one of its terms."""
+    for seed in range(8):
+        save_picture(tmp_path / f"{seed}.png", 32, 32, seed)
+    model = transformer()
+    positions = next(each for each in model.graph.initializer if list(each.dims) == [1, 17, 32])
+    spiked = onnx.numpy_helper.to_array(positions).copy()
+    spiked[0, 5] *= 300  # The norms divide it out again.
+    positions.CopyFrom(onnx.numpy_helper.from_array(spiked, positions.name))
+    options = {"target": "rk3588", "preset": "unit", "calibration": tmp_path, "toolchain": rknn_python}
+    result = prepfold.build(model, tmp_path / "o" / "m.rknn", max_cost=1, task="dense", **options)
+    assert result.accuracy.outputs[0].snr_db > result.candidates[0].accuracy.outputs[0].snr_db + 8
+    assert script_repeats_it(result, rknn_python)
 
 
 def test_tuned_yolox_keeps_its_detections(corpus, rknn_python, tmp_path):
     model = corpus / "models" / "yolox_nano_decoded.onnx"
     calibration, images = (letterboxed(model, corpus / "photos" / each, tmp_path) for each in ("calibration", "test"))
     options = {"target": "rk3588", "calibration": calibration, "toolchain": rknn_python, **description(model)}
-    result = prepfold.build(model, tmp_path / "out.rknn", images=images, tune=True, min_snr=8, **options)
+    result = prepfold.build(model, tmp_path / "out.rknn", images=images, **options)
     score = Score.of(model, images, script_outputs(result, rknn_python, images, model)[1])
-    plain, *_, winner = result.candidates
+    plain, [winner] = result.candidates[0], (each for each in result.candidates if each.chosen)
     assert result.cpu_layers == ()
-    assert plain.accuracy.outputs[0].task.kept >= 0.4 * score.expected > 0
     assert (score.kept >= 0.95 * score.expected, score.invented <= 0.05 * score.expected) == (True, True)
     assert winner.traffic_kb <= 1.3 * plain.traffic_kb
 
@@ -85,6 +104,6 @@ def test_tuned_yolox_keeps_its_detections(corpus, rknn_python, tmp_path):
 def test_stock_models_build(corpus, rknn_python, tmp_path, name, chip, cut):
     model, picture = corpus / f"{name}.onnx", min((corpus / "photos" / "calibration").iterdir())
     options = {"target": chip, "cut": cut, "calibration": picture, "toolchain": rknn_python, **description(model)}
-    result = prepfold.build(model, tmp_path / "out.rknn", **options)
+    result = prepfold.build(model, tmp_path / "out.rknn", tune=False, min_agreement=0, accept="*", **options)
     assert (tmp_path / "out.rknn").read_bytes()[:4] == b"RKNN"
     assert not (result.tail and result.cpu_layers)

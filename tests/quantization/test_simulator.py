@@ -15,7 +15,6 @@ from prepfold.quantization.losses import Losses
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.simulator import Simulator
 from prepfold.quantization.statistics import Collector, extremes, over_all
-from prepfold.quantization.widening import Widening
 from prepfold.targets.int8 import Scheme
 
 SCHEME = Scheme(symmetric=False, wide="all")
@@ -63,20 +62,6 @@ def test_with_every_node_wide_only_the_input_is_rounded():
     assert (
         np.abs(output(wide, x) - exact).max() < 1e-5 * np.abs(exact).max() < np.abs(output(simulator, x) - exact).max()
     )
-
-
-def test_a_widening_plan_keeps_to_its_cost_and_wins_accuracy():
-    model, pictures = noisy_model("silu", ratio=300), calibration_tensors()
-    simulator = calibrated(model, pictures)
-    widening = Widening(Losses(simulator, None, [{"image": each} for each in pictures]), 1)
-    assert widening.within(0) == Plan()
-    plan = widening.within(1.5)
-    assert 0 < widening.extra(plan) <= 1.5
-    [exact] = run(model, pictures[0])
-    plain, wide = (
-        np.mean((output(replace(simulator, plan=each), pictures[0]) - exact) ** 2) for each in (Plan(), plan)
-    )
-    assert wide < plain / 4
 
 
 def chain(layers, weak):

@@ -37,7 +37,7 @@ def test_audit_and_convert_know_its_target():
 
 def test_it_builds_and_tunes_with_no_figure_for_cost():
     options = {"target": "toy1", "preset": "unit", "calibration": "photos"}
-    result = prepfold.build(weak_models.unequal_channels("Elu"), "m.toy", tune=True, **options)
+    result = prepfold.build(weak_models.unequal_channels("Elu"), "m.toy", tune=True, min_snr=44, **options)
     plain, *_, winner = result.candidates
     assert [round(each.accuracy.outputs[0].snr_db) for each in (plain, winner)] == [20, 46]
     assert (result.passed, result.cpu_layers, winner.chosen, 1 < winner.cost <= 1.3) == (True, (), True, True)

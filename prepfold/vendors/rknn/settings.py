@@ -9,6 +9,7 @@ import numpy as np
 from prepfold.io.templates import rendered
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.reference import Array, in_layout
+from prepfold.quantization.plan import Plan
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
@@ -59,7 +60,7 @@ def write(spec: ModelSpec) -> Settings:
         model=spec.model_from_file,
         pinned=pinned,
         wide=spec.wide_nodes if quantizes else (),
-        ranges=spec.plan.ranges if quantizes else {},
+        ranges=_ranges(spec.plan) if quantizes else {},
         dataset=f"{spec.calibration}/dataset.txt" if quantizes else None,
         auto_hybrid=calibrator == AUTO_HYBRID,
         artifact=artifact_name(spec),
@@ -67,6 +68,11 @@ def write(spec: ModelSpec) -> Settings:
     command = ("python", str(spec.file or f"{spec.model.stem}.rknn.py"))
     fields = {**config, "input_formats": formats}
     return Settings(vendor="rknn", fields=fields, text=text, command=command, notes=tuple(notes))
+
+
+def _ranges(plan: Plan) -> dict[str, tuple[float, ...]]:
+    rows = {name: (*plan.extremes.get(name, (0, 0)), *span) for name, span in plan.ranges.items()}
+    return {name: tuple(float(f"{each:.7g}") for each in row) for name, row in rows.items() if row[3] > row[2]}
 
 
 def artifact_name(spec: ModelSpec) -> str:

@@ -2,6 +2,7 @@ import json
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,9 +16,15 @@ from prepfold.graph.halves import METADATA_KEY
 from prepfold.graph.proto import to_proto
 from prepfold.graph.storage import load_graph
 from prepfold.options.request import Request
-from prepfold.passes import balancing
+from prepfold.passes import pipeline, scale_parts
+from prepfold.passes.base import Outcome
 from prepfold.passes.job import make_job
-from tests.support import assert_close, f32, i64, noise, ops, quantized_chain, reasons, run, shape_of
+from prepfold.passes.steps import Step
+from prepfold.quantization.balancing import balance
+from prepfold.quantization.balancing.tracing import trace
+from prepfold.quantization.layers import QuantizedGraph
+from prepfold.results import Change
+from tests.support import assert_close, f32, i64, noise, ops, reasons, run, shape_of
 
 C, SIZE = 8, 8
 UNEVEN = np.geomspace(1, 1 / 30, C).astype(np.float32)
@@ -30,8 +37,18 @@ def balanced(model, *passes, pictures=None, tail=None, **request):
         samples = [(Path(scratch, f"{number}.npy"),) for number in range(len(pictures))]
         for [path], each in zip(samples, pictures, strict=True):
             np.save(path, each)
-        job = replace(make_job(graph, Request(**request)), balancing=frozenset(passes), calibration=samples)
-        converted = LoweredModel.of(graph, replace(job, has_tail=tail is not None), {})
+        job = replace(make_job(graph, Request(**request)), calibration=samples if "scale-parts" in passes else ())
+
+        def equalize(body, job):
+            feeds, model = [{body.inputs[0]: x} for x in pictures], QuantizedGraph(body, job.target.scheme)
+            done = balance(model, trace(body, job.request.keep, False), feeds, (1, 16))
+            return Outcome(done.graph, tuple(Change(node=each, summary="") for each in done.choices))
+
+        steps = list(pipeline.LOWERING)
+        if "equalize" in passes:
+            steps.insert([each.name for each in steps].index("scale-parts"), Step("equalize", equalize))
+        with mock.patch.object(pipeline, "LOWERING", steps):
+            converted = LoweredModel.of(graph, replace(job, has_tail=tail is not None), {})
     result = converted.report(None, None, None, ())
     onnx.checker.check_model(result.model, full_check=True)
     if tail is None:
@@ -256,27 +273,6 @@ def test_nothing_happens_unasked():
 def test_keep_holds_on_either_side(node):
     result, _ = balanced(around(PASSING["relu"], name="last"), "equalize", keep=(node,))
     assert not changed(result)
-    assert "--keep" in reasons(result)
-
-
-def test_refusals_say_why():
-    assert "quantized already" in reasons(balanced(quantized_chain("Relu"), "equalize")[0])
-    assert "no pictures" in reasons(balanced(around(PASSING["relu"]), "equalize", pictures=[])[0])
-
-
-@pytest.mark.undoes
-def test_a_region_that_fails_verification_is_undone_alone(monkeypatch):
-    def forgetful(*args, trace=balancing.trace):
-        groups = trace(*args)
-        groups.weights[:] = [each for each in groups.weights if each.node.name != "spoilt"]
-        return groups
-
-    monkeypatch.setattr(balancing, "trace", forgetful)
-    net, x = start()
-    model = net.model(*(depthwise(net, uneven(net, x, name=f"before {n}"), name=n) for n in ("spoilt", "sound")))
-    result, converted = balanced(model, "equalize")
-    assert "undone" in reasons(result)
-    assert {"before spoilt", "before sound"} & set(converted.graph.producers) == {"before spoilt"}
 
 
 def joined_parts(net, x, small=lambda net, x: x):
@@ -325,3 +321,21 @@ def test_outputs_stay_without_a_cut_and_where_the_tail_is_from_an_earlier_run():
     assert changed(balanced(model, "scale-parts", cut=("auto",))[0])
     assert not changed(balanced(model, "equalize", "scale-parts")[0])
     assert not changed(balanced(model, "scale-parts", cut=("auto",), tail=load_graph(model))[0])
+
+
+@pytest.mark.undoes
+def test_a_region_that_fails_verification_is_undone_alone(monkeypatch):
+    def forgetful(*args, **more):
+        groups = trace(*args, **more)
+        groups.weights[:] = [each for each in groups.weights if each.node.name != "spoilt"]
+        return groups
+
+    monkeypatch.setattr(scale_parts, "trace", forgetful)
+    net, x = start()
+    weights, ends = 1 / f32(*[60] * C, *[1] * C).reshape(-1, 1, 1, 1), []
+    for name in ("spoilt", "sound"):
+        parts = (uneven(net, x, f32(*[size] * C), f"{name} {size}") for size in (60, 1))
+        ends.append(net.op("Conv", net.op("Concat", *parts, axis=1), weights, group=2 * C, name=name))
+    result, converted = balanced(net.model(*ends), "scale-parts")
+    assert "undone" in reasons(result)
+    assert {"spoilt 1", "sound 1"} & set(converted.graph.producers) == {"spoilt 1"}

@@ -10,7 +10,7 @@ from prepfold.graph import Array, Block, Graph, Node, is_static
 from prepfold.graph.ops import RESHAPING, RESIZE_OPS
 from prepfold.graph.parameters import pad_amounts, parameters
 from prepfold.graph.runtime import RunError, Session
-from prepfold.passes.balancing.groups import FIXED, Groups, Reader, Weights, compact
+from prepfold.quantization.balancing.groups import FIXED, Groups, Reader, Weights, compact
 
 _NONE = np.array(FIXED)
 
@@ -91,7 +91,7 @@ class _Tracer:
         """`weights` has the outputs first, then the inputs."""
         kernels = np.abs(weights).reshape(*weights.shape[:2], -1)
         peaks, energies = kernels.max(axis=2), np.square(kernels).sum(axis=2)
-        self.groups.readers.append(Reader(node.inputs[0], ids, peaks, energies, kernels.shape[2]))
+        self.groups.readers.append(Reader(node.inputs[0], ids, peaks, energies, kernels.shape[2], node.output))
 
     def constants(self, node: Node) -> list[Array]:
         self.shape(node.inputs[0])

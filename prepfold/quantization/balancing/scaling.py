@@ -1,19 +1,13 @@
-"""Writing scales into a model: into its weights, and for its outputs into a tail."""
+"""Writing scales into a model's weights."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from prepfold.graph import Array, Block, Builder, Graph, Node
+from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.build import absorb, renamed
-from prepfold.graph.halves import as_files
-from prepfold.passes.balancing.groups import Groups
-from prepfold.passes.base import Outcome
-from prepfold.passes.cut import PASSES_THROUGH, Cut, body_output
-
-_SCALED = "Its channels are scaled to like ranges, which the tail undoes."
+from prepfold.quantization.balancing.groups import Groups
 
 
 def scaled(graph: Graph, groups: Groups, scales: Array) -> tuple[Graph, dict[str, str]]:
@@ -41,15 +35,3 @@ def scaled(graph: Graph, groups: Groups, scales: Array) -> tuple[Graph, dict[str
     body = replace(graph.body.substituted(rewritten), outputs=tuple(names.get(name, name) for name in graph.outputs))
     types = {**graph.types, **{new: graph.types[old] for old, new in names.items()}}
     return absorb(replace(graph, body=body, types=types), drafts.values()), names
-
-
-def with_tail(body: Graph, outputs: tuple[str, ...], scales: Mapping[str, Array]) -> Outcome:
-    """The tail gives `outputs`, of which the body's are those in `scales` times these."""
-    b = Builder(body, "unscale")
-    for old, new in zip(outputs, body.outputs, strict=True):
-        if old in scales:
-            b.op("Mul", new, np.asarray(1 / scales[old], np.float32), outputs=[old])
-    body, tail = as_files(body, absorb(replace(body, body=Block(tuple(b.nodes), body.outputs, outputs)), [b]))
-    reasons = (_SCALED if name in scales else PASSES_THROUGH for name in outputs)
-    report = tuple(body_output(body, name, reason) for name, reason in zip(body.outputs, reasons, strict=True))
-    return Outcome(body, cut=Cut(tail, report))

@@ -32,6 +32,9 @@ class Reader:
     """The largest magnitude in each kernel, and the sum of its squares."""
     taps: int
     """The weights in a kernel."""
+    result: str = ""
+    importance: Array | float = 1.0
+    """Of each output: the noise that an error of variance 1 in it brings."""
 
 
 @dataclass
