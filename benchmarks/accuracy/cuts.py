@@ -33,7 +33,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             calibration, images = (letterboxed(path, each, scratch) for each in (args.calibration, args.images))
             options = {"target": "rk3588", "cut": cut, "toolchain": args.python, **description(path)}
-            result = prepfold.build(path, Path(scratch, "model.rknn"), calibration=calibration, **options)
+            result = prepfold.build(path, Path(scratch, "model.rknn"), calibration=calibration, tune=False, **options)
             handed, outputs = script_outputs(result, args.python, images, path)
             score, traffic = Score.of(path, images, outputs), result.targets[0].compiler.estimates["traffic_kb"]
             tail = f"{tail_milliseconds(result.tail, handed[0]):.2f} ms" if result.tail else ""

@@ -37,7 +37,7 @@ def main() -> None:
             options = {key: getattr(args, key) for key in ("target", "calibration", "images", "optimize")}
             options |= {"toolchain": args.python, **description(model)}
             with tempfile.TemporaryDirectory() as scratch:
-                built = prepfold.build(model, Path(scratch, "model.out"), **options)
+                built = prepfold.build(model, Path(scratch, "model.out"), tune=False, **options)
             known[model.stem] = [round(each.snr_db, 1) for each in built.accuracy.outputs]
             RECORDS.write_text(json.dumps(records, indent=1) + "\n")
         start, theirs = time.perf_counter(), known[model.stem]

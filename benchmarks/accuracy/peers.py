@@ -76,7 +76,7 @@ def main() -> None:
             versions = onnx.load(model), onnxslim.slim(onnx.load(model))
             cells = [by_rknn_alone(args.python, model, each, calibration, images) for each in versions]
             options = {"target": "rk3588", "toolchain": args.python, "calibration": calibration, **description(model)}
-            built = prepfold.build(model, Path(scratch, "model.rknn"), **options)
+            built = prepfold.build(model, Path(scratch, "model.rknn"), tune=False, **options)
             outputs = script_outputs(built, args.python, images, model)[1]
             cells.append(cell(model, images, Path(built.log).read_text(), outputs))
         print(f"| {model.stem} | {' | '.join(cells)} |", flush=True)

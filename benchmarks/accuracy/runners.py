@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder with calibration/ and test/")
     args = parser.parse_args()
     print("| Build | Boxes found | Invented |\n|---|---|---|")
-    for label, options in {"fp16": {"precision": "fp16"}, "int8, tuned": {"tune": True, "min_snr": 8}}.items():
+    for label, options in {"fp16": {"precision": "fp16"}, "int8, tuned": {}}.items():
         with tempfile.TemporaryDirectory() as scratch:
             score = runner_score(args.model, args.photos, Path(scratch), args.python, **options)
         print(f"| {label} | {score} |", flush=True)

@@ -26,7 +26,7 @@ def main() -> None:
             images, output = letterboxed(path, args.images, scratch), Path(scratch, "model.rknn")
             options = {"target": "rk3588", "toolchain": args.python, "calibration": args.calibration, "images": images}
             options |= description(path)
-            result, ours, theirs = prepfold.build(path, output, **options), [], []
+            result, ours, theirs = prepfold.build(path, output, tune=False, **options), [], []
             # The script writes its model anew, so the timed builds go elsewhere.
             command = [
                 sys.executable,

@@ -68,7 +68,14 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 start, output = time.monotonic(), Path(scratch, "model.bin" if "horizon" in target else "model.rknn")
                 result = prepfold.build(
-                    path, output, target=target, toolchain=args.python, **options, **description(path)
+                    path,
+                    output,
+                    target=target,
+                    toolchain=args.python,
+                    tune=False,
+                    min_agreement=0,
+                    **options,
+                    **description(path),
                 )
                 cells.append(cell(result, time.monotonic() - start))
                 if args.rerun and result.artifact and not script_repeats_it(result, args.python):

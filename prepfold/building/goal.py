@@ -9,7 +9,7 @@ from prepfold.results import Accuracy, Candidate
 USUAL_COST = 1.3
 _NOISE, _ENOUGH = 1 / 3, 1 / 2
 """Of the loss that the verdict allows. Less is not worth a search, or a further build."""
-_QUIET_DB, _ENOUGH_DB = 20.0, 14.0
+_QUIET_DB, _ENOUGH_DB = 20.0, 10.0
 """A plain build with less may lose what a few pictures do not show. A tuned one with more is worth no further build."""
 _ALIKE_DB = 0.5
 

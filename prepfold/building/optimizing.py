@@ -39,17 +39,17 @@ class Optimizer:
         whole = joined(body, model.tail) if model.tail else body  # Its tail may read an input too.
         some, others = list(model.feeds(fitting, whole)), list(model.feeds(held_out.samples, whole))
         fitter = Fitter(body, target, objective, some, others, Plan.of(body).ranges)
-        return Optimizer(source, model, Search(fitter, model.job.request.keep, price))
+        return Optimizer(source, model, Search(fitter, model.job.request.keep, price, vendor_of(target).takes_ranges))
 
     def best(self, extra: float) -> Version:
         return self.search.best(extra, self._is_exact, self.source.progress)
 
     def lowered(self, version: Version) -> LoweredModel:
         model, graph = self.model, version.model.graph
-        exact, exact_plan = version.exact or (graph, version.plan)
-        plans = [version.plan, replace(exact_plan, wide=version.plan.wide)]
+        exact = (version.exact or version).model.graph
+        plans = [version.plan, replace((version.exact or version).plan, wide=version.plan.wide)]
         steps = version.steps
-        if vendor_of(model.job.target).takes_ranges:
+        if self.search.sets_ranges:
             plans[0] = with_extremes(version.plan, version.model, model.feeds(self.source.pictures.calibration))
         else:
             plans = [replace(each, ranges={}) for each in plans]

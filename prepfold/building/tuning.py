@@ -67,6 +67,8 @@ class Tuner:
             return version
 
         version = within_cost(optimizer.best, None, 0)
+        if version.exact and self._winner is self.tried[0][0]:  # The vendor does not bear out the adjustments.
+            self._try_version(optimizer, version := version.exact)
         target, (_, last) = plain.job.target, self.tried[-1]
         can_widen = target.scheme.wide != "none" and vendor_of(target).takes_wide
         if can_widen and not last.refused and not self.goal.is_met(self._winner.tuning):
@@ -86,7 +88,9 @@ class Tuner:
                 self._try(model.with_plan(Plan(name, Plan.of(model.compiled).wide)), change, cost, work)
 
     def _try_version(self, optimizer: Optimizer, version: Version) -> Candidate:
-        change = "optimized, with 16 bits" if version.plan.wide else "optimized"
+        change = "optimized and adjusted" if version.exact else "optimized"
+        if version.plan.wide:
+            change += ", with 16 bits"
         return self._try(optimizer.lowered(version), change, 1 + version.extra)
 
     def _try(self, model: LoweredModel, change: str, estimate: float | None, work: float = 1) -> Candidate:

@@ -65,8 +65,8 @@ def test_a_plain_build_that_has_what_is_asked_is_not_tuned(build):
 
 
 def test_an_adjusted_body_is_a_file_of_its_own_and_the_other_stays_exact(build, cli, monkeypatch):
-    monkeypatch.setattr(Goal, "prefers", lambda self, new, old: new.change == "optimized")
-    result = build(weak_models.weak_weights(), "", "--tune", "--runner", "python")
+    monkeypatch.setattr(Goal, "prefers", lambda self, new, old: new.change == "optimized and adjusted")
+    result = build(weak_models.weak_weights(), "", "--tune", "--runner", "python", "--min-agreement", "0")
     assert (result["adjusted"], result["steps"][-1]["exact"]) == ("out.npu.adjusted.onnx", False)
     assert "load_onnx(model='out.npu.adjusted.onnx')" in Path("out.rknn.py").read_text()
     assert [cli("verify", "model.onnx", result[key]).exit_code for key in ("output", "adjusted")] == [0, 1]

@@ -108,7 +108,7 @@ def gated(activation):
 def test_a_gate_is_split_exactly_and_only_within_the_cost(activation):
     model = gated(ACTIVATIONS[activation])
     best, frugal = (searched(model, extra)[1] for extra in (0.3, 0.01))
-    exact = to_proto(best.exact[0] if best.exact else best.model.graph)
+    exact = to_proto((best.exact or best).model.graph)
     assert (
         ops(exact).count("Conv") == ops(model).count("Conv") + 1 == ops(to_proto(frugal.model.graph)).count("Conv") + 1
     )

@@ -45,6 +45,8 @@ class Search:
     keep: Collection[str] = ()
     """Nodes that no scale may pass."""
     price: float = PRICE
+    sets_ranges: bool = True
+    """Otherwise the vendor's calibrator does, for which they only stand in. Then no adjustment may lean on them."""
 
     def best(self, extra: float, is_exact: Callable[[Graph, Graph], bool], progress: Progress = iter) -> Version:
         """In int8 alone, with up to `extra` more traffic. `is_exact` verifies a body against its former self."""
@@ -161,14 +163,16 @@ class Search:
     def _corrected(self, version: Version) -> Version:
         noise = weight_noise(version.model, version.surveyed)
         rounded = {name for name, each in noise.items() if each > _NOTABLE * version.noise}
-        graph = corrected(version.model, version.plan, self.fitter.fitting, rounded)
+        graph = corrected(version.model, version.plan if self.sets_ranges else Plan(), self.fitter.fitting, rounded)
         what = f"biases corrected, and weights rounded by their effect in {len(rounded)} layers"
         return self._adjusted(version, graph, what if rounded else "biases corrected")
 
     def _recentred(self, version: Version) -> Version:
         """Where adjustments have moved the float outputs."""
         if version.exact and self.fitter.float_noise(version.model.graph) > version.noise / 5:
-            graph = recentred(version.model, version.plan, self.fitter.body, self.fitter.fitting)
+            graph = recentred(
+                version.model, version.plan if self.sets_ranges else Plan(), self.fitter.body, self.fitter.fitting
+            )
             return self._adjusted(version, graph, "the outputs' mean error taken out") if graph else version
         return version
 

@@ -34,7 +34,7 @@ class Version:
     steps: tuple[TuningStep, ...] = ()
     rewrites: tuple[str, ...] = ()
     """Those of the steps that changed the graph before any adjustment."""
-    exact: "tuple[Graph, Plan] | None" = None
+    exact: "Version | None" = None
     """If it is adjusted: the last version that computes what the original does."""
 
 
@@ -85,6 +85,6 @@ class Fitter:
 def after(old: Version, new: Version, what: str, is_exact: bool = True) -> Version:
     gain = 10 * log10(max(old.noise, 1e-15) / max(new.noise, 1e-15))
     step = TuningStep(change=what, exact=is_exact, gain_db=gain, extra_traffic=new.extra - old.extra)
-    exact = old.exact or (None if is_exact else (old.model.graph, old.plan))
+    exact = old.exact or (None if is_exact else old)
     rewrites = (*old.rewrites, what) if is_exact and not old.exact and new.model is not old.model else old.rewrites
     return replace(new, steps=(*old.steps, step), rewrites=rewrites, exact=exact)
