@@ -17,11 +17,11 @@ _LONGEST_SIDE = 480
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     task: Task
     match: Match
     path: Path
-    is_original: bool
+    original: Path
     exact: Outputs
     chip: Outputs
 
@@ -29,19 +29,18 @@ class _Case:
 class WorstPictures:
     def __init__(self, reference: FloatModel) -> None:
         self._reference = reference
-        self._cases: list[_Case] = []
+        self._cases: list[Case] = []
 
-    def offer(
-        self, task: Task, match: Match, path: Path | None, is_original: bool, exact: Outputs, chip: Outputs
-    ) -> None:
-        if path and match.total:
-            cases = [*self._cases, _Case(task, match, path, is_original, exact, chip)]
-            self._cases = sorted(cases, key=lambda each: each.match.kept - each.match.total)[:_SHOWN]
+    def offer(self, case: Case) -> None:
+        """Of a picture and its copies, only the worst is kept."""
+        cases = sorted([*self._cases, case], key=lambda each: each.match.kept - each.match.total)
+        firsts = {each.original: each for each in reversed(cases)}
+        self._cases = [each for each in cases if firsts[each.original] is each][:_SHOWN]
 
     def drawn(self) -> tuple[Example, ...]:
         return tuple(map(self._example, self._cases))
 
-    def _example(self, case: _Case) -> Example:
+    def _example(self, case: Case) -> Example:
         source = Image.fromarray(read_picture(case.path)).convert("RGB")
         view = self._reference.view(source.size)
         (x_scale, y_scale), (left, top) = view.scale, view.offset
@@ -51,7 +50,7 @@ class WorstPictures:
         )
         theirs, ours = seen.copy(), seen.copy()
         return Example(
-            name=case.path.name if case.is_original else "an altered copy",
+            name=case.path.name if case.path == case.original else f"an altered copy of {case.original.name}",
             output=case.task.outputs[0],
             agreement=case.match.kept / case.match.total,
             answers=(case.task.show(case.exact, theirs), case.task.show(case.chip, ours)),

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from prepfold.building.examples import WorstPictures
+from prepfold.building.examples import Case, WorstPictures
 from prepfold.building.pictures import TestSet
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.conversion.meaning import FloatModel
@@ -59,7 +59,7 @@ class Judge:
         matches: defaultdict[Task, list[Match]] = defaultdict(list)
         labelled: defaultdict[Task, list[tuple[Any, Any]]] = defaultdict(list)
         fidelity, worst, broken = Fidelity(), WorstPictures(self.reference), set[str]()
-        noises: list[float] = []
+        noises, origins = list[float](), tests.origins
         counted = len(tests.unseen or tests.copies)  # Copies steady the verdict; the other figures do without them.
         pairs = zip(tests.samples, self._pairs(model, tests.samples, chip_outputs), strict=True)
         for number, (sample, (exact, chip, not_finite)) in enumerate(pairs):
@@ -70,13 +70,15 @@ class Judge:
             picture = self._picture(sample)
             for task in self.tasks:
                 matches[task].append(task.compare(exact, chip))
-                worst.offer(task, matches[task][-1], picture, number < len(tests.unseen), exact, chip)
+                if picture and matches[task][-1].total:
+                    original = self._picture(tests.originals[origins[number]]) or picture
+                    worst.offer(Case(task, matches[task][-1], picture, original, exact, chip))
                 if picture and picture in self.truths.get(task, ()):
                     truth, view = self.truths[task][picture], self._view(picture)
                     labelled[task].append((task.against(exact, truth, view), task.against(chip, truth, view)))
         by_output: dict[str, OutputJudgement] = {}
         for task in self.tasks:
-            judged = self._judged(task, matches[task], tests.origins, labelled[task], broken.isdisjoint(task.outputs))
+            judged = self._judged(task, matches[task], origins, labelled[task], broken.isdisjoint(task.outputs))
             by_output |= {name: replace(judged, name=name) for name in task.outputs}
         outputs = tuple(by_output[name] for name in self.reference.graph.outputs)
         verdict = Judgement(

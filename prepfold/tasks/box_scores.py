@@ -8,7 +8,7 @@ from prepfold.graph import Array, Graph
 from prepfold.graph.ops import LAYERS
 from prepfold.tasks.base import Evidence
 from prepfold.tasks.box_decoding import Columns, Scoring
-from prepfold.tasks.ends import are_probabilities, are_whole, joined_columns, sum_to_one
+from prepfold.tasks.ends import are_probabilities, are_whole, head_of, joined_columns, sum_to_one
 
 Doubt = str | None
 """What nothing shows, and how to say it."""
@@ -55,23 +55,10 @@ def _objectness_by_graph(graph: Graph, output: str, width: int, count: int) -> b
 def _has_own_layer(graph: Graph, output: str, width: int) -> bool:
     """Whether what follows the boxes comes from other layers than they do."""
     parts = joined_columns(graph, output, width)
-    return 4 in parts and _last_layers(graph, parts[4]).isdisjoint(_last_layers(graph, parts[0]))
-
-
-def _last_layers(graph: Graph, name: str) -> set[str]:
-    found, seen, waiting = set(), set(), [name]
-    while waiting:
-        node = graph.producers.get(waiting.pop())
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if node.kind in LAYERS:
-            found.add(node.output)
-        elif node.kind.startswith("Gather"):  # The best rows are chosen by their scores.
-            waiting.append(node.inputs[0])
-        elif node.kind != "Shape":
-            waiting += node.inputs
-    return found
+    if 4 not in parts:
+        return False
+    boxes, scores = ({node for node in head_of(graph, parts[at]) if node.kind in LAYERS} for at in (0, 4))
+    return boxes.isdisjoint(scores)
 
 
 def _objectness_by_values(values: Array) -> bool | None:

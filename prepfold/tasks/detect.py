@@ -165,7 +165,7 @@ class DecodedBoxes(Detect):
             pen.rectangle([*np.minimum(box[:2], box[2:]), *np.maximum(box[:2], box[2:])], None, colour(label), 2)
             text = f"{class_name(self.evidence.stated.class_names, label)} {found.scores[at]:.2f}"
             pen.text(tuple(box[:2].clip(0) + 3), text, "white", stroke_width=1, stroke_fill="black")
-        return f"objects that score {FOUND_AGAIN} or more: {len(found.scores)}"
+        return f"finds {len(found.scores)} at a score of {FOUND_AGAIN}"
 
     def read_labels(self, path: Path, pictures: Sequence[Path]) -> Mapping[Path, Sequence[box_labels.Box]]:
         if self.doubt:

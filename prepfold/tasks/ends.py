@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from prepfold.graph import Array, Graph, Node, is_static
-from prepfold.graph.ops import NO_OPS, QUANTIZERS, RESHAPING
+from prepfold.graph.ops import LAYERS, NO_OPS, QUANTIZERS, RESHAPING
 from prepfold.tasks.base import Evidence
 
 _MOVING = (*RESHAPING, *NO_OPS, *QUANTIZERS, "Cast")
@@ -22,6 +22,21 @@ def last_nodes(graph: Graph, output: str) -> Iterator[Node]:
 
 def last_op(graph: Graph, output: str) -> str:
     return next((node.op for node in last_nodes(graph, output)), "")
+
+
+def head_of(graph: Graph, name: str) -> set[Node]:
+    """The nodes from the last layers to a tensor, those layers included."""
+    found, waiting = set(), [name]
+    while waiting:
+        node = graph.producers.get(waiting.pop())
+        if node is None or node in found:
+            continue
+        found.add(node)
+        if node.kind.startswith("Gather"):  # The best rows are chosen by their scores.
+            waiting.append(node.inputs[0])
+        elif node.kind not in (*LAYERS, "Shape"):
+            waiting += node.inputs
+    return found
 
 
 def joined_columns(graph: Graph, output: str, width: int) -> dict[int, str]:

@@ -11,7 +11,7 @@ from prepfold.graph import Array
 from prepfold.tasks.base import Evidence, Outputs
 from prepfold.tasks.box_decoding import Columns
 from prepfold.tasks.box_scores import are_sparse
-from prepfold.tasks.ends import are_probabilities, sum_to_one
+from prepfold.tasks.ends import are_probabilities, head_of, sum_to_one
 
 _FEWEST_CELLS, _BOX = 16, 4
 _HARMLESS, _RUINOUS = 0.25, 0.75
@@ -44,7 +44,8 @@ class RawHead:
     @staticmethod
     def of(evidence: Evidence) -> "RawHead | None":
         """None unless every grid has scores that are low in most cells, and numbers enough for a box."""
-        if not any(node.kind in ("Sigmoid", "HardSigmoid", "Softmax") for node in evidence.graph.nodes):
+        head = (node for name in evidence.graph.outputs for node in head_of(evidence.graph, name))
+        if not any(node.kind in ("Sigmoid", "HardSigmoid", "Softmax") for node in head):
             return None
         by_cells = defaultdict(list)
         for table in _tables(evidence.samples):
@@ -98,8 +99,8 @@ def presence(scores: Array) -> Array:
 
 
 def emphasis_scale(scores: Array) -> float:
-    """So that an error of 0.08 in each object's score is a noise of 0.01."""
-    return 1.25 / sqrt(max(int((scores > 0.1).sum()), 4))
+    """So that an error of 0.1 in each object's score is a noise of 0.01."""
+    return 1 / sqrt(max(int((scores > 0.1).sum()), 4))
 
 
 def laid_out(table: Columns, rows: Array, outputs: Outputs) -> Array:

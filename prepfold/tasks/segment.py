@@ -58,6 +58,8 @@ class Segment(Task):
         ops = [node.op for node in islice(last_nodes(evidence.graph, output), 2)]
         if ops[:1] == ["ArgMax"] or (values.ndim == 4 and {"Softmax", "LogSoftmax"} & set(ops[:1])):
             return f"it is a map that ends in {ops[0]}"
+        if values.ndim == 3 and ops[:1] == ["Sigmoid"] and (values < 0.1).mean() > 0.99:
+            return "it is one map that ends in a Sigmoid, and is nearly empty"
         if values.ndim == 4 and 3 < values.shape[1] <= _MOST_CLASSES and ops == ["Resize", "Conv"]:
             return "it is a layer's map of several channels, enlarged"
         return None

@@ -26,13 +26,14 @@ from prepfold.quantization.sensitivity import survey
 from prepfold.quantization.traffic import Traffic
 from prepfold.targets.target import Target
 
-PRICE = 0.1
-"""In noise, of the plain build's traffic once more. So 10% more traffic must spare a noise of 0.01."""
+PRICE = 0.15
+"""In noise, of the plain build's traffic once more. So 10% more traffic must spare a noise of 0.015."""
 _CHANNEL_SCALES = (1.0, 1024.0)
 _TAMINGS = (80, 40, 28, 20, 14, 10, 7, 5)
 _BEARABLE = 0.008
 """The noise that an adjustment may bring in float."""
-_CAUTIONS = (0.3, 3)
+_CAUTIONS = (0.3, 3, 300)
+"""On the harm of clipping. The last leaves whole all that matters, as the usual calibration does."""
 _WORTH = 0.97
 """Of the noise before. Less of a gain may be chance."""
 _NOTABLE = 0.005
@@ -163,16 +164,14 @@ class Search:
     def _corrected(self, version: Version) -> Version:
         noise = weight_noise(version.model, version.surveyed)
         rounded = {name for name, each in noise.items() if each > _NOTABLE * version.noise}
-        graph = corrected(version.model, version.plan if self.sets_ranges else Plan(), self.fitter.fitting, rounded)
-        what = f"biases corrected, and weights rounded by their effect in {len(rounded)} layers"
+        graph = corrected(version.model, self._known(version), self.fitter.fitting, rounded)
+        what = f"biases corrected; layers whose weights are rounded by their effect: {len(rounded)}"
         return self._adjusted(version, graph, what if rounded else "biases corrected")
 
     def _recentred(self, version: Version) -> Version:
         """Where adjustments have moved the float outputs."""
         if version.exact and self.fitter.float_noise(version.model.graph) > version.noise / 5:
-            graph = recentred(
-                version.model, version.plan if self.sets_ranges else Plan(), self.fitter.body, self.fitter.fitting
-            )
+            graph = recentred(version.model, self._known(version), self.fitter.body, self.fitter.fitting)
             return self._adjusted(version, graph, "the outputs' mean error taken out") if graph else version
         return version
 
@@ -181,6 +180,10 @@ class Search:
         model = QuantizedGraph(graph, version.model.scheme)
         new = replace(version, model=model, noise=self.fitter.measure(model, version.plan))
         return after(version, new, what, is_exact=False) if new.noise < version.noise else version
+
+    def _known(self, version: Version) -> Plan:
+        """As much of its plan as the chip will follow."""
+        return version.plan if self.sets_ranges else Plan()
 
     def _is_better(self, new: Version, old: Version) -> bool:
         return new.noise + self.price * (new.extra - old.extra) < _WORTH * old.noise
