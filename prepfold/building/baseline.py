@@ -43,7 +43,11 @@ class Baseline:
         [target], agreements = report["targets"], {}
         for each in (report.get("verdict") or {}).get("outputs", ()):
             agreements[f"the agreement of {each['name']!r}"] = float(each["value"] or 0)
-            agreements |= {f"the {s['metric']} of {each['name']!r}": float(s["chip"]) for s in each.get("labels", ())}
+            for score in each.get("labels", ()):
+                if score["metric"] == "CER":
+                    agreements[f"the share of characters read by {each['name']!r}"] = 1 - float(score["chip"])
+                else:
+                    agreements[f"the {score['metric']} of {each['name']!r}"] = float(score["chip"])
         figures = (each for each in report["accuracy"]["outputs"] if each["snr_db"] is not None)
         return Baseline(
             target["name"],

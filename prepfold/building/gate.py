@@ -70,7 +70,7 @@ def what_was_lost(verdict: Judgement, model: LoweredModel, pictures: Pictures, w
     has_halves = target.precision == "fp16" or not first.is_finite
     if has_halves and (overflow := _first_overflow(model, pictures.tests.originals)):
         return f"{lost}. {overflow}. Scale the model's activations down, or build it in int8"
-    if target.precision != "int8" or is_quantized(model.graph):
+    if target.precision != "int8" or is_quantized(model.graph) or not first.is_finite:
         return f"{lost}. Check that the description is the one that it was trained with"
     cures = ["more calibration pictures that are like the real ones"]
     if not was_tuned:

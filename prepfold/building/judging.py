@@ -52,6 +52,8 @@ class Judge:
         return max(task.pictures for task in self.tasks)
 
     def emphasis(self, outputs: Outputs) -> Tensors:
+        if self.reference.batch > 1:
+            return {}
         return {name: each for task in self.tasks for name, each in task.emphasis(outputs).items()}
 
     def accuracy(self, model: LoweredModel, tests: TestSet, chip_outputs: Iterable[Tensors]) -> Accuracy:
@@ -99,7 +101,7 @@ class Judge:
     def _pairs(
         self, model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors]
     ) -> Iterator[tuple[Outputs, Outputs, set[str]]]:
-        """The float model's outputs and the chip's, both made finite; and those that only the chip's were not."""
+        """The float model's outputs and the chip's, both made finite; and those that the chip has broken."""
         body, whole = model.graph, self.reference.graph
         tail = Session(model.tail) if model.tail and model.tail.outputs == whole.outputs else None
         for feeds, outputs in zip(model.feeds(samples, whole), chip_outputs, strict=True):
@@ -108,7 +110,8 @@ class Judge:
             is_body_broken = tail and any(map(_lacks_numbers, chip.values()))  # A tail may hide that.
             if tail:
                 chip = tail.run(feeds | chip)
-            broken = {n for n in exact if (is_body_broken or _lacks_numbers(chip[n])) and not _lacks_numbers(exact[n])}
+            chip = dict(self.reference.of_first(chip))
+            broken = {n for n in exact if (is_body_broken or _lacks_numbers(chip[n])) and not _is_infinite(exact[n])}
             yield _finite(exact), _finite(chip), broken
 
     def _judged(
@@ -136,15 +139,22 @@ class Judge:
         if not labels.exists():
             raise InputError(f"There are no labels at {labels}. Check the path.")
         pictures = list(filter(None, map(self._picture, samples)))
-        task = next((each for each in self.tasks if type(each).read_labels is not Task.read_labels), None)
-        task = task or next(iter(self.tasks))
-        truths = task.read_labels(labels, pictures)
-        if not truths:
-            raise InputError(
-                f"{labels} has no label for any of the {len(pictures)} pictures that are judged. Give them as "
-                "--images, apart from the calibration pictures and under the names that the labels use."
-            )
-        return {task: truths}
+        if not pictures:
+            raise InputError("--labels is for pictures that do not calibrate. Give those as --images.")
+        takers = [each for each in self.tasks if type(each).read_labels is not Task.read_labels]
+        errors = []
+        for task in takers or self.tasks:  # The first that can read them is the one that they are for.
+            try:
+                if truths := task.read_labels(labels, pictures):
+                    return {task: truths}
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[-1]
+        raise InputError(
+            f"{labels} has no label for any of the {len(pictures)} pictures that are judged. Give them as "
+            "--images, apart from the calibration pictures and under the names that the labels use."
+        )
 
     def _picture(self, sample: Sample) -> Path | None:
         return next((file for file in sample if is_picture_file(file)), None) if self.reference.picture else None
@@ -181,6 +191,11 @@ def _is_float(values: Any) -> bool:
 
 def _lacks_numbers(values: Any) -> bool:
     return _is_float(values) and not np.isfinite(values).all()
+
+
+def _is_infinite(values: Any) -> bool:
+    """On purpose, as the logarithm of 0 is."""
+    return _lacks_numbers(values) and not np.isnan(values).any()
 
 
 def _finite(outputs: Outputs) -> Outputs:

@@ -28,7 +28,16 @@ class FloatModel:
         self._session = Session(self.graph)
 
     def run(self, feeds: Tensors) -> Outputs:
-        return self._session.run(feeds)
+        return self.of_first(self._session.run(feeds))
+
+    def of_first(self, outputs: Outputs) -> Outputs:
+        """A fixed batch is filled with the pictures that follow, and each of those has its own turn."""
+        firsts = {n: each[:1] for n, each in outputs.items() if getattr(each, "shape", ())[:1] == (self.batch,)}
+        return {**outputs, **firsts}
+
+    @property
+    def batch(self) -> int:
+        return self.picture.batch if self.picture else 1
 
     def tasks(self, samples: Iterable[Tensors]) -> dict[Task, str]:
         """With the reason for each."""

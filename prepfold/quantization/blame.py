@@ -32,7 +32,8 @@ def worst_first(losses: Losses) -> tuple[LayerLoss, ...]:
     exact = in_parallel(simulator.exact, pictures)
     rounded = in_parallel(lambda feeds: simulator.rounded(feeds, results), pictures)
     snr_db = {name: _snr_db([each[name] for each in exact], [each[name] for each in rounded]) for name in results}
-    causes = {layers[at]: weaknesses(simulator, layers[at], exact) for at in order[:_EXPLAINED] if shares[at] > 0}
+    with np.errstate(invalid="ignore"):
+        causes = {layers[at]: weaknesses(simulator, layers[at], exact) for at in order[:_EXPLAINED] if shares[at] > 0}
 
     def loss(position: int, layer: Layer) -> LayerLoss:
         return LayerLoss(

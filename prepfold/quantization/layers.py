@@ -37,7 +37,7 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One step; or a Conv and its activation, which a chip runs as one although it rounds between them."""
+    """One step; or a Conv and its activation, or an attention, which a chip runs as one although it rounds inside."""
 
     steps: tuple[Step, ...]
 
@@ -49,9 +49,10 @@ class Layer:
     def main(self) -> Node:
         return (self.work or self.steps[-1].nodes[-1:])[0]
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
-        return self.steps[0].inputs
+        inside = {name for step in self.steps for name in step.outputs}
+        return tuple(dict.fromkeys(name for step in self.steps for name in step.inputs if name not in inside))
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -180,8 +181,10 @@ def _layers(graph: Graph, scheme: Scheme) -> list[Layer]:
         *(name for name, root in in_activations.items() if all(roots.get(e.output) == root for e in readers[name])),
         *_before_fused(graph, scheme.fused, folded),
     }
-    if scheme.fuses_attention:
-        inner.update(_inside_attention(graph))
+    softmaxes = set[str]()
+    for names in _attentions(graph) if scheme.fuses_attention else ():
+        inner.update(names[2:])
+        softmaxes.update(name for name in names[:2] if graph.sole_consumer(name))
     inner.difference_update(graph.outputs)
     makers = {name: node for node in graph.body.nodes for name in node.outputs if name}
     ends = (node for node in graph.body.nodes if not inner.issuperset(filter(None, node.outputs)))
@@ -191,6 +194,8 @@ def _layers(graph: Graph, scheme: Scheme) -> list[Layer]:
         steps: tuple[Step, ...] = (step,)
         if root in layers and root not in graph.outputs and set(step.nodes).issuperset(readers[root]):
             steps = (*layers.pop(root).steps, step)
+        for name in softmaxes.intersection(step.inputs, layers):
+            steps = (*layers.pop(name).steps, *steps)
         layers[step.outputs[0]] = Layer(steps)
     return list(layers.values())
 
@@ -263,7 +268,8 @@ def _before_fused(graph: Graph, ops: Sequence[str], folded: set[str]) -> Iterato
             yield from sources[-1:]
 
 
-def _inside_attention(graph: Graph) -> Iterator[str]:
+def _attentions(graph: Graph) -> Iterator[list[str]]:
+    """The tensors between each one's MatMuls: the Softmax's result, its input, and those in front."""
     for softmax in (node for node in graph.body.nodes if node.kind == "Softmax"):
         names = [softmax.output, softmax.inputs[0]]
         while (node := graph.made_by(names[-1], *ARITHMETIC, "Cast")) and len(_variable(graph, node)) == 1:
@@ -272,4 +278,4 @@ def _inside_attention(graph: Graph) -> Iterator[str]:
         while after and after.kind in ("Cast", "Dropout", "Identity"):
             after = graph.sole_consumer(after.output)
         if graph.made_by(names[-1], "MatMul") and after and after.kind == "MatMul":
-            yield from names
+            yield names

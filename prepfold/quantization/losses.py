@@ -101,7 +101,8 @@ class Losses:
             found = [list(map(_energy, expected))]
             for run in runs:
                 parts = self._parts({**feeds, **run(exact)})
-                found.append([_energy(a - b) for a, b in zip(expected, parts, strict=True)])
+                with np.errstate(invalid="ignore"):
+                    found.append([_energy(a - b) for a, b in zip(expected, parts, strict=True)])
             return found
 
         signal, *noise = np.sum(in_parallel(energies, self.pictures), axis=0)

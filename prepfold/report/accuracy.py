@@ -57,7 +57,8 @@ def _judgement_lines(each: OutputJudgement) -> Iterator[str]:
     elif each.value is None:
         yield "the float model finds nothing on these pictures, so they prove nothing"
     else:
-        yield f"keeps {_share(each.value)} (give or take {each.margin:.0%}) of {each.metric}; needs {each.needed:.0%}"
+        margin = max(each.margin, 0.01)
+        yield f"keeps {_share(each.value)} (give or take {margin:.0%}) of {each.metric}; needs {each.needed:.0%}"
         if abs(each.value - each.needed) < each.margin and each.needed:
             yield "so few pictures cannot show which side of that it is on: give more --images"
     for score in each.labels:

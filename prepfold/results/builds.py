@@ -82,4 +82,4 @@ class Build(Conversion):
     log: str | None = None
     reproducer: Reproducer | None = None
     candidates: tuple[Candidate, ...] = ()
-    """Of `--tune`."""
+    """Of tuning."""

@@ -25,7 +25,7 @@ class Scheme(Frozen):
     saturates: Mapping[str, float] = field(default_factory=dict)
     """Ops whose input's range is cut off at this magnitude."""
     fuses_attention: bool = False
-    """Nothing is rounded between its two MatMuls."""
+    """It is one layer, which rounds only its Softmax's input and result."""
     wide_ends: bool = False
     """Behind the last layers with weights, tensors have 16 bits or more."""
     wide: str = "none"

@@ -12,7 +12,7 @@ import numpy as np
 from prepfold.errors import InputError
 from prepfold.io.pictures import read_picture
 from prepfold.io.reading import read_text
-from prepfold.tasks.labels import PictureNames, files_by_picture
+from prepfold.tasks.labels import PictureNames, files_by_picture, folded
 
 _COCO_IDS = (90, 91)
 """Models that keep the gaps in COCO's numbers have so many classes."""
@@ -71,7 +71,8 @@ def _yolo(file: Path, picture: Path, count: int | None) -> list[Box]:
 
 def _coco(document: Any, pictures: PictureNames, count: int | None, names: Sequence[str]) -> dict[Path, list[Box]]:
     by_id = {each["id"]: found for each in document["images"] if (found := pictures.find(str(each["file_name"])))}
-    labels = _classes({each["id"]: each.get("name") for each in document["categories"]}, count, names)
+    categories = {each["id"]: each.get("name") for each in document["categories"]}
+    labels = _classes(categories, {each["category_id"] for each in document["annotations"]}, count, folded(names))
     boxes: dict[Path, list[Box]] = {picture: [] for picture in by_id.values()}
     for each in document["annotations"]:
         if each["image_id"] in by_id:
@@ -83,10 +84,16 @@ def _coco(document: Any, pictures: PictureNames, count: int | None, names: Seque
     return boxes
 
 
-def _classes(categories: Mapping[int, str], count: int | None, names: Sequence[str]) -> dict[int, int]:
+def _classes(categories: Mapping[int, str], used: set[int], count: int | None, names: Sequence[str]) -> dict[int, int]:
     """The model's class for each category."""
-    if all(name in names for name in categories.values()):
-        return {number: names.index(name) for number, name in categories.items()}
+    spelt = dict(zip(categories, folded(categories.values()), strict=True))
+    if known := {number: names.index(name) for number, name in spelt.items() if name in names}:
+        if strangers := used - known.keys():
+            name = categories[min(strangers)]
+            raise InputError(
+                f"The labels' category {name!r} is none of the model's classes. Rename it, or give --names."
+            )
+        return known
     if count in (None, len(categories)):
         return {number: at for at, number in enumerate(sorted(categories))}
     if count in _COCO_IDS and max(categories) <= 90:

@@ -54,7 +54,8 @@ def read_boxes(evidence: Evidence) -> Reading | None:
         normalized = asked_unit == "normalized" if asked_unit else is_small
         if asked_form:
             form, y_first = _FORMS[asked_form]
-            found.append(Reading(BoxLayout(table.part(0, 4), form, normalized, scoring, y_first), doubt))
+            if form == "centre" or (values[:, 2:4] >= values[:, :2]).all(axis=1).mean() > _NEARLY_ALL:
+                found.append(Reading(BoxLayout(table.part(0, 4), form, normalized, scoring, y_first), doubt))
         elif seen := _form(boxes, is_final=scoring.labels is not None):
             found.append(_oriented(evidence, BoxLayout(table.part(0, 4), seen, normalized, scoring), boxes, doubt))
     if asked_form and len({each.layout.boxes.output for each in found}) == 1:  # Rows outnumber their columns.

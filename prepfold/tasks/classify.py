@@ -34,7 +34,9 @@ class Classify(Task):
 
     @classmethod
     def of(cls, evidence: Evidence, output: str) -> "Classify":
-        values = rows(evidence, output)
+        values, best = rows(evidence, output), _top_k(evidence, output)
+        if best:  # The first of the best classes is the answer.
+            return cls(best, evidence)
         if values.dtype.kind in "iu" and values.shape[1] == 1:
             return cls((output,), evidence)
         if values.dtype.kind != "f" or values.shape[1] < 2:
@@ -48,7 +50,7 @@ class Classify(Task):
     @classmethod
     def shown_by_graph(cls, evidence: Evidence, output: str) -> str | None:
         op, values = last_op(evidence.graph, output), rows(evidence, output)
-        if op in ("Softmax", "LogSoftmax") or (op == "ArgMax" and values.shape[1] == 1):
+        if op in ("Softmax", "LogSoftmax") or (op == "ArgMax" and values.shape[1] == 1) or _top_k(evidence, output):
             return f"it ends in {op}"
         if op in ("Gemm", "MatMul", "Add", "Conv", "GlobalAveragePool") and values.shape[1] in _IMAGENET:
             return f"its last layer has ImageNet's {values.shape[1]} classes"
@@ -80,7 +82,7 @@ class Classify(Task):
     def compare(self, exact: Outputs, chip: Outputs) -> Match:
         theirs, ours = self._scores(exact), self._scores(chip)
         if theirs.size == 1:  # An ArgMax does not say how sure it was.
-            same = int(theirs == ours)
+            same = int(theirs[0] == ours[0])
             return Match(same, 1, TaskAgreement(kind="classes", kept=same, total=1))
         ranked = np.argsort(-theirs, kind="stable")
         best, chosen, sure = ranked[0], ours.argmax(), softmax(theirs)
@@ -97,8 +99,13 @@ class Classify(Task):
         return ", ".join(f"{class_name(names, each)} {shares[each]:.0%}" for each in np.argsort(-shares)[:3])
 
     def read_labels(self, path: Path, pictures: Sequence[Path]) -> Mapping[Path, int]:
-        count = rows(self.evidence, self.outputs[0]).shape[1]
-        labels = class_labels(path, pictures, count if count > 1 else 2**31, self.evidence.stated.class_names)
+        count = self._count
+        labels = class_labels(
+            path,
+            pictures,
+            count if count > 1 else len(self.evidence.stated.class_names) or 2**31,
+            self.evidence.stated.class_names,
+        )
         for picture, classes in labels.items():
             if len(classes) != 1:
                 raise InputError(f"{path} gives {picture.name} {len(classes)} classes. Give one, or --task multilabel.")
@@ -112,14 +119,29 @@ class Classify(Task):
         return int(np.flatnonzero(np.argsort(-scores, kind="stable") == truth)[0])
 
     def scores(self, results: Sequence[float]) -> dict[str, float]:
-        count = rows(self.evidence, self.outputs[0]).shape[1]
+        count = self._count
         return {f"top-{k}": float(np.less(results, k).mean()) for k in (1, 5) if k < max(count, 2)}
 
     def _scores(self, outputs: Outputs) -> Array:
-        """Logits, or the class alone. Of a batch, the first picture's."""
-        values = outputs[self.outputs[0]]
-        values = np.ravel(values[0] if values.ndim > 1 else values).astype(np.float64)
-        return values if values.size == 1 else self.sharpening * _logits(values, self.are_probabilities)
+        """Logits, or the class alone."""
+        values = np.ravel(outputs[self.outputs[0]])
+        if values.dtype.kind != "f":
+            return values[:1]
+        return self.sharpening * _logits(values, self.are_probabilities)
+
+    @property
+    def _count(self) -> int:
+        """Of the classes; 1 if only the best is given."""
+        return self._scores(self.evidence.samples[0]).size
+
+
+def _top_k(evidence: Evidence, output: str) -> tuple[str, ...]:
+    """The classes and their scores, if the output is one of those of a TopK over one row."""
+    graph = evidence.graph
+    node = graph.made_by(output, "TopK")
+    if not node or node.outputs[1] not in graph.outputs or not rows(evidence, output).size:
+        return ()
+    return tuple(name for name in reversed(node.outputs) if name in graph.outputs)
 
 
 def _logits(values: Array, are_probabilities: bool) -> Array:

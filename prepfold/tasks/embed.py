@@ -52,6 +52,11 @@ class Embed(Task):
         theirs, ours = (_unit(np.ravel(each[self.outputs[0]]).astype(np.float32)) for each in (exact, chip))
         return Match(max(float(theirs @ ours), 0), 1, detail=(theirs, ours))
 
+    def emphasis(self, outputs: Outputs) -> dict[str, Array]:
+        """Neighbours are near ties, so they change with a tenth of the noise that changes a class."""
+        vector = outputs[self.outputs[0]]
+        return {self.outputs[0]: np.asarray(3 / max(float(np.linalg.norm(vector)), 1e-30))}
+
     def agreement(self, matches: Sequence[Match]) -> float:
         """A few pictures have no close neighbours, so each must also stay nearer to itself than the others are."""
         distinct = list({id(each): each for each in matches}.values())[:_MOST_QUERIES]

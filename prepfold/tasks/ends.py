@@ -78,11 +78,8 @@ def sigmoid(logits: Array) -> Array:
 
 
 def rows(evidence: Evidence, output: str) -> Array:
-    """A row for each picture, where the output has only one long axis besides a batch. Otherwise no columns."""
+    """A row for each picture, where the output has only one long axis. Otherwise no columns."""
     values = [np.asarray(each[output]) for each in evidence.samples]
-    batch = (evidence.graph.shape(evidence.graph.inputs[0]) or (1,))[0]
-    if values[0].ndim > 1 and len(values[0]) == batch:
-        values = [each[0] for each in values]
     if len({each.shape for each in values}) > 1 or values[0].squeeze().ndim > 1 or values[0].dtype.kind not in "fiu":
         return np.empty((len(values), 0), bool)
     return np.stack([each.ravel() for each in values])

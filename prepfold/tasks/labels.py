@@ -1,14 +1,16 @@
 """Label files that have a line for each picture, and the names of classes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from prepfold.errors import InputError
 from prepfold.io.reading import read_text
 
-_LINE = re.compile(r"""["']?(?P<name>.+?\.[A-Za-z0-9]{3,4})["']?(?:[\t,;]|\s+|$)(?P<rest>.*)""")
-_LINE_BY_STEM = re.compile(r"(?P<name>[^\s,;]+)(?:[\t,;]|\s+|$)(?P<rest>.*)")
+_BY_NAME = r"""["']?(?P<name>[^\t]+?\.[A-Za-z0-9]{3,4})["']?(?:[\t,;]|\s+|$)(?P<rest>.*)"""
+_BY_STEM = r"""["']?(?P<name>[^\s,;"']+)["']?(?:[\t,;]|\s+|$)(?P<rest>.*)"""
+_LINES = [re.compile(each) for each in (_BY_NAME, rf"\d+[\t,;]{_BY_NAME}", _BY_STEM)]
+"""The second has a table's index in front."""
 
 
 class PictureNames:
@@ -35,7 +37,8 @@ def lines_by_picture(path: Path, pictures: Sequence[Path]) -> dict[Path, tuple[s
     """What follows each picture's name, and the line's place for messages. A heading names no picture."""
     names, found = PictureNames(pictures), dict[Path, tuple[str, str]]()
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        match = _LINE.fullmatch(line.lstrip()) or _LINE_BY_STEM.fullmatch(line.lstrip())
+        matches = filter(None, (form.fullmatch(line.lstrip()) for form in _LINES))
+        match = next((each for each in matches if names.find(each["name"])), None)
         if match and (picture := names.find(match["name"])):
             if picture in found and found[picture][0] != match["rest"]:
                 raise InputError(f"Line {number} of {path} gives {picture.name} a second, other label. Keep one.")
@@ -57,19 +60,35 @@ def files_by_picture(folder: Path, pictures: Sequence[Path], suffixes: Sequence[
 
 def class_labels(path: Path, pictures: Sequence[Path], count: int, names: Sequence[str]) -> dict[Path, list[int]]:
     """From folders by class, or from a list of pictures with their classes' numbers or names."""
+    if names and len(names) != count:
+        raise InputError(f"There are {len(names)} names for the model's {count} classes. Give --names one for each.")
+    names = folded(names)
     if path.is_dir():
         return _by_folder(path, pictures, count, names)
     found = {}
     for picture, (rest, place) in lines_by_picture(path, pictures).items():
-        whole = rest.strip().strip("\"'")
-        words = [whole] if whole in names else re.findall(r"[^\s,;\"']+", whole)
+        fields = folded([rest]) if folded([rest])[0] in names else folded(re.split(r"[\t,;]", rest))
+        words = [word for field in fields for word in ([field] if field in names else field.split())]
         found[picture] = [_number(word, count, names, place) for word in words]
     return found
 
 
+def column_classes(path: Path, count: int, names: Sequence[str]) -> list[int]:
+    """For a table with a column for each class: by its heading, if that has the model's names."""
+    heading, known = folded(re.split(r"[\t,;]", read_text(path).partition("\n")[0]))[-count:], folded(names)
+    return list(map(known.index, heading)) if sorted(heading) == sorted(known) else list(range(count))
+
+
+def folded(names: Iterable[str]) -> list[str]:
+    """Without what differs between two people's spellings of a class."""
+    return [str(each).strip().strip("\"'").casefold().replace("_", " ") for each in names]
+
+
 def _by_folder(root: Path, pictures: Sequence[Path], count: int, names: Sequence[str]) -> dict[Path, list[int]]:
     folders = sorted(each.name for each in root.iterdir() if each.is_dir() and not each.name.startswith("."))
-    is_spelt_out = all(each in names for each in folders) or all(each.isdecimal() for each in folders)
+    is_spelt_out = set(folded(folders)) <= set(names) or all(each.isdecimal() for each in folders)
+    if not is_spelt_out and (strangers := set(folded(folders)) - set(names)) != set(folded(folders)):
+        raise InputError(f"The folder {min(strangers)!r} of {root} is none of the model's classes. Rename it.")
     if not is_spelt_out and len(folders) != count:
         raise InputError(
             f"{root} has {len(folders)} folders and the model {count} classes, so their order does not give the "
@@ -85,7 +104,9 @@ def _by_folder(root: Path, pictures: Sequence[Path], count: int, names: Sequence
     for picture in pictures:
         if picture.absolute().parent.is_relative_to(root.absolute()) and picture.absolute().parent != root.absolute():
             folder = picture.absolute().relative_to(root.absolute()).parts[0]
-            found[picture] = [_number(folder, count, names if is_spelt_out else folders, f"A folder of {root}")]
+            found[picture] = [
+                _number(folded([folder])[0], count, names if is_spelt_out else folded(folders), str(root))
+            ]
     return found
 
 

@@ -11,7 +11,7 @@ from prepfold.errors import Refusal
 from prepfold.graph import Array
 from prepfold.tasks.base import Evidence, Match, Outputs, Task, View
 from prepfold.tasks.ends import are_probabilities, last_op, rows, shared_scores, sigmoid
-from prepfold.tasks.labels import class_labels, class_name
+from prepfold.tasks.labels import class_labels, class_name, column_classes
 
 _LEAST = 0.1
 """No user takes a lower threshold."""
@@ -46,10 +46,11 @@ class Multilabel(Task):
 
     def read_labels(self, path: Path, pictures: Sequence[Path]) -> Mapping[Path, list[int]]:
         count = rows(self.evidence, self.outputs[0]).shape[1]
-        labels = class_labels(path, pictures, max(count, 2), self.evidence.stated.class_names)
+        labels = class_labels(path, pictures, max(count, 2), self.evidence.stated.class_names if count > 1 else ())
         is_flags = all(len(each) == count and max(each) <= 1 for each in labels.values())
         if is_flags and (count != 2 or any(each[0] >= each[1] for each in labels.values())):  # A 0 or 1 for each class.
-            return {picture: np.flatnonzero(each).tolist() for picture, each in labels.items()}
+            columns = column_classes(path, count, self.evidence.stated.class_names)
+            return {picture: [columns[at] for at in np.flatnonzero(each)] for picture, each in labels.items()}
         return labels
 
     def against(self, outputs: Outputs, truth: list[int], view: View) -> tuple[Array, Array]:
@@ -63,8 +64,7 @@ class Multilabel(Task):
         return {"mAP": float(np.mean(precisions))} if precisions else {}
 
     def _probabilities(self, outputs: Outputs) -> Array:
-        values = outputs[self.outputs[0]]
-        values = np.ravel(values[0] if values.ndim > 1 else values).astype(np.float64)
+        values = np.ravel(outputs[self.outputs[0]]).astype(np.float64)
         return sigmoid(values) if self.are_logits else values
 
 

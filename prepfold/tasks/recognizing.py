@@ -8,7 +8,7 @@ from prepfold.tasks.base import Evidence, Task
 from prepfold.tasks.boxes import read_boxes
 from prepfold.tasks.classify import Classify
 from prepfold.tasks.dense import Dense
-from prepfold.tasks.detect import Detect
+from prepfold.tasks.detect import DecodedBoxes, Detect
 from prepfold.tasks.embed import Embed
 from prepfold.tasks.keypoints import Keypoints
 from prepfold.tasks.multilabel import Multilabel
@@ -29,6 +29,8 @@ def recognize(evidence: Evidence, asked: Mapping[str, str]) -> dict[Task, str]:
     outputs = evidence.graph.outputs
     for output, name in asked.items():
         if name not in TASKS:
+            if f"{output}:{name}" in outputs:
+                raise InputError(f"--task names an output and no task. Add one, as in --task {output}:{name}:dense.")
             raise unknown_name("--task value", name, sorted(TASKS))
         if output and output not in outputs:
             raise unknown_name("output", output, outputs)
@@ -47,7 +49,9 @@ def recognize(evidence: Evidence, asked: Mapping[str, str]) -> dict[Task, str]:
         free[:] = [each for each in free if each not in task.outputs]
 
     for wanted, name in sorted(asked.items(), reverse=True):
-        before, refusals = len(found), []
+        before, refusals, boxes = len(found), [], DecodedBoxes.found_in(evidence)
+        if name in ("segment", "keypoints") and boxes and wanted in ("", *boxes.outputs):
+            name = "detect"  # Which has its objects' masks and points too.
         for output in [wanted] if wanted else outputs:
             try:
                 if output in free:

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import detectors
 import numpy as np
@@ -14,6 +16,7 @@ from support import BUILD_FLAGS, f32, i64, run, save_picture
 
 import prepfold
 from models.net import Net
+from prepfold.building.baseline import Baseline
 
 UNIT = ["--preset", "unit"]
 
@@ -149,3 +152,38 @@ def test_accuracy_exits_1_on_a_forecast_that_fails(build, cli):
     shown = cli("accuracy", "model.onnx", *BUILD_FLAGS)
     assert (shown.exit_code, "would FAIL" in shown.stdout.splitlines()[0]) == (1, True)
     assert np.abs(run(model, np.ones((1, 3, 16, 16), np.float32))[0]).max() < 5000 / 255
+
+
+@pytest.mark.parametrize("ending", ["ArgMax", "TopK"])
+def test_a_classifier_that_gives_only_its_best_classes(build, ending):
+    net, x = detectors.trunk()
+    scores = net.op("Gemm", net.op("Flatten", net.op("GlobalAveragePool", x)), net.random(8, 6), f32(0, 0, 9, 0, 0, 0))
+    outputs = ["scores", "classes"]
+    if ending == "TopK":
+        net.nodes.append(onnx.helper.make_node("TopK", [scores, net.constant(i64(3))], outputs))
+    else:
+        outputs = [net.op("ArgMax", scores, axis=1)]
+    save_picture("new.png", 64, 64, 9)
+    Path("labels.txt").write_text("new.png 2")
+    judged = build(net.model(*outputs), "exact", "--images", "new.png", "--labels", "labels.txt")["verdict"]["outputs"]
+    assert {(each["task"], each["value"], each["labels"][0]["chip"]) for each in judged} == {("classify", 1, 1)}
+
+
+def test_a_fixed_batch_is_judged_a_picture_at_a_time(build):
+    net, x = detectors.trunk(batch=2)
+    model = net.model(net.op("Softmax", net.conv(x, 8, 5), axis=1))
+    assert build(model, "exact")["verdict"]["outputs"][0]["task"] == "segment"
+
+
+def test_a_nan_fails_though_the_float_model_has_it_too(build):
+    assert "NaN" in build(features("Neg", "Sqrt"), "", "--min-agreement", "0")["problem"]
+
+
+def test_a_rising_error_rate_is_a_regression():
+    def report(rate):
+        output = {"name": "y", "value": 1, "labels": [{"metric": "CER", "chip": rate}]}
+        target = {"name": "rk3588", "compiler": {"estimates": {}}}
+        return {"targets": [target], "verdict": {"outputs": [output]}, "accuracy": {"outputs": []}, "cpu_layers": []}
+
+    builds = [SimpleNamespace(to_json=partial(report, rate)) for rate in (0, 0.5)]
+    assert [len(list(Baseline.of(report(0.2)).regressions(each))) for each in builds] == [0, 1]

@@ -46,6 +46,8 @@ def test_mean_average_precision_with_ties():
         "a.png 2\nb c.png 0\n",
         "\ufefffile,label\r\na.png,2\r\nb c.png,0\r\n",
         '"val\\a.png";"bird"\n"val\\b c.png";"cat"\nother.png;cat',
+        ",file,label\n0,a.png,Bird\n1,b c.png,CAT",
+        '"a",2\nb c.png,0',
         "a.png\t2.0\n\nb c.png\tcat",
     ],
 )
@@ -57,7 +59,7 @@ def test_lists_of_classes(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("names", "expected"), [((), [1, 0]), (["dog", "cat"], [0, 1])], ids=["sorted", "by the model's names"]
+    ("names", "expected"), [((), [1, 0]), (["Dog", "Cat"], [0, 1])], ids=["sorted", "by the model's names"]
 )
 def test_folders_by_class(tmp_path, names, expected):
     both = files(tmp_path, "dog/1.png", "cat/1.png")
@@ -160,3 +162,27 @@ def test_broken_boxes(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
         task_of([outputs("yolov8")]).read_labels(tmp_path / name.removesuffix("0.txt"), files(tmp_path, "0.png"))
+
+
+def test_a_table_of_flags_goes_by_its_heading_and_names_may_have_spaces(tmp_path):
+    task, one = task_of(pictures(noise(1, 3)), "multilabel", names=["red fox", "jay", "owl"]), files(tmp_path, "a.png")
+    for text in ("file,owl,jay,red fox\na.png,0,1,1", "a.png,jay,red fox"):
+        (tmp_path / "labels.csv").write_text(text)
+        assert task.read_labels(tmp_path / "labels.csv", one) == {one[0]: [1, 0]}
+
+
+def test_categories_go_by_name_and_an_unused_parent_does_no_harm(tmp_path):
+    categories = [{"id": number, "name": name} for number, name in enumerate(["all", "E", "a"])]
+    boxes = [{"image_id": 0, "category_id": 1, "bbox": [1, 2, 3, 4]}]
+    document = {"images": [{"id": 0, "file_name": "0.png"}], "categories": categories, "annotations": boxes}
+    (tmp_path / "coco.json").write_text(json.dumps(document))
+    one = files(tmp_path, "0.png")
+    assert task_of([outputs("yolov8")], names="abcde").read_labels(tmp_path / "coco.json", one)[one[0]][0].label == 4
+    with pytest.raises(InputError, match="'E' is none"):
+        task_of([outputs("yolov8")], names="abcdx").read_labels(tmp_path / "coco.json", one)
+
+
+def test_a_text_may_hold_a_dot_behind_a_pictures_stem(tmp_path):
+    (tmp_path / "labels.txt").write_text("0\twww.abc.com")
+    task, one = task_of(pictures([steps([1, 0, 2, 0])]), "text", names="abcdefghij"), files(tmp_path, "0.png")
+    assert task.read_labels(tmp_path / "labels.txt", one) == {one[0]: "www.abc.com"}

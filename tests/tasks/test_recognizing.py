@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import onnxruntime
 import pytest
+from heads import outputs
 from meanings import evidence, fields, heat_maps, kinds, logits, noise, pictures, sigmoid, softmax, steps, task_of
 
 from benchmarks.corpus import description
@@ -164,3 +165,8 @@ def test_real_models_have_one_task(corpus, name, kind):
         values = session.run(None, {session.get_inputs()[0].name: tensor})
         samples.append(dict(zip((each.name for each in session.get_outputs()), values, strict=True)))
     assert [type(each).__name__ for each in recognize(Evidence(load_graph(model), samples, size), {})] == [kind]
+
+
+@pytest.mark.parametrize("kind", ["keypoints", "segment"])
+def test_a_detector_stays_one_whatever_else_it_gives(kind):
+    assert task_of([outputs("yolov8 with masks")], kind).kind == "detect"

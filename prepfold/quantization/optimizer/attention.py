@@ -73,14 +73,16 @@ def _balance(editor: Editor, softmax: Node, surveyed: Mapping[str, Sensitivity])
         (surveyed[each.linear.result].low[each.channels], surveyed[each.linear.result].high[each.channels])
         for each in three
     )
-    q_reach, k_reach, v_reach = np.maximum(-q_low, q_high), (k_high - k_low) / 2, (v_high - v_low) / 2
+    k_centre = surveyed[keys.linear.result].mean[keys.channels]  # So each query's logits lie around 0.
+    q_reach, k_reach = np.maximum(-q_low, q_high), np.maximum(k_high - k_centre, k_centre - k_low)
+    v_reach = (v_high - v_low) / 2
     trade = _limited(np.sqrt(k_reach / np.maximum(q_reach, 1e-12)))
     common = np.quantile(q_reach * trade, 0.9) if queries.linear == values.linear else np.quantile(v_reach, 0.9)
     # Half way, since the next layer's weights grow as uneven as the values grow even.
     growth = _limited(common / np.sqrt(np.maximum(v_reach * np.quantile(v_reach, 0.9), 1e-24)))
     v_centre = (v_high + v_low) / 2
     _shift_and_scale(editor, queries, 0, trade)
-    _shift_and_scale(editor, keys, (k_high + k_low) / 2, 1 / trade)
+    _shift_and_scale(editor, keys, k_centre, 1 / trade)
     _shift_and_scale(editor, values, v_centre, growth)
     weights, bias = editor.read(reader.linear)
     weights, columns = weights.copy(), reader.channels.ravel()

@@ -1,7 +1,7 @@
 """Each tensor's range: where a finer grid gains the outputs as much as the clipped values lose them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ _OCTAVES = 7
 """So far below its extreme a range may end."""
 _MARGIN = 1.1
 """Other pictures reach further."""
+_NEGLIGIBLE = 4.0
+"""Logits this much lower get next to nothing. The gradient cannot show what lifting them would do."""
 _OUTPUT_MARGIN = 1.25
 
 
@@ -39,6 +41,8 @@ def best_ranges(
         below, above = (_side(own, side, _OUTPUT_MARGIN if is_output else margin, is_output) for side in (0, 1))
         if name in model.graph.inputs:  # Pixels have no more than their 256 levels, and no others beyond them.
             below, above = (_side(own, side, 1, True) for side in (0, 1))
+        if (reader := model.graph.sole_consumer(name)) and reader.kind == "Softmax":
+            below = replace(below, limits=np.minimum(below.limits + _NEGLIGIBLE, below.limits[0]))
         lows, highs = -below.limits[:, None], above.limits[None]
         noise = caution * (below.harm[:, None] + above.harm[None]) + _rounding(model, own, lows, highs)
         if follower:
