@@ -59,7 +59,7 @@ def on_grid(weights):
 def test_rotating_and_balancing_a_transformer_change_no_result(form):
     model = transformer(**form)
     quantized, before = surveyed(model)
-    graph, norms = rotate_streams(quantized.graph)
+    graph, norms = rotate_streams(quantized.graph, before)
     graph, attentions = balance_attention(graph, before)
     onnx.checker.check_model(result := to_proto(graph), full_check=True)
     assert (norms, attentions) == (5, 2)
@@ -71,7 +71,7 @@ def test_rotating_and_balancing_a_transformer_change_no_result(form):
 def test_a_stream_that_leaves_the_model_is_not_rotated():
     graph = infer(load_graph(transformer()))
     stream = next(node for node in graph.nodes if node.op == "LayerNormalization").inputs[0]
-    assert rotate_streams(graph.exposing([stream]))[1] == 0
+    assert rotate_streams(graph.exposing([stream]), {})[1] == 0
 
 
 def test_a_range_stops_where_its_reader_saturates_and_not_before():

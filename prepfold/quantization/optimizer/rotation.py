@@ -4,7 +4,7 @@ A norm without a gain commutes with any rotation that keeps the direction of all
 layers behind the norms, the rotation into the layers that write the stream, and its inverse into those that read it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 
@@ -15,6 +15,7 @@ from prepfold.graph import Array, Graph, Node, is_static
 from prepfold.graph.ops import NO_OPS, VIEWS
 from prepfold.graph.parameters import parameters
 from prepfold.quantization.optimizer.editing import Editor, Linear
+from prepfold.quantization.sensitivity import Sensitivity
 from prepfold.targets.fusions import norm_ending_in
 
 _MOST_ADDED = 2
@@ -50,7 +51,7 @@ class Stream:
     """Those that are added or joined on, with their axis counted from the end."""
 
 
-def rotate_streams(graph: Graph) -> tuple[Graph, int]:
+def rotate_streams(graph: Graph, surveyed: Mapping[str, Sensitivity]) -> tuple[Graph, int]:
     """Also gives the number of norms whose stream it rotated."""
     norms = {node: norm for norm in _norms(graph) for node in norm.nodes}
     editor, seen, count = Editor(graph), set[str](), 0
@@ -60,20 +61,22 @@ def rotate_streams(graph: Graph) -> tuple[Graph, int]:
         stream = Stream()
         try:
             _flood(graph, stream, norm.source, norms, is_residual=True)
-            count += _rotate(editor, stream, norms)
+            count += _rotate(editor, stream, surveyed)
         except Refusal:
             pass
         seen.update(stream.axes)
     return (editor.result() if count else graph), count
 
 
-def _rotate(editor: Editor, stream: Stream, norms: dict[Node, Norm]) -> int:
+def _rotate(editor: Editor, stream: Stream, surveyed: Mapping[str, Sensitivity]) -> int:
     graph, ordered = editor.graph, sorted(stream.norms, key=lambda each: each.result)
     behind = {norm: _readers_of(graph, norm) for norm in ordered}
     if len(ordered) < 2 or list(behind.values()).count(None) > _MOST_ADDED:
         raise Refusal("it is no residual stream, or would need more layers")
     width = int((graph.shape(ordered[0].source) or ())[-1])
-    rotation = written = _rotation(width)
+    sources = (surveyed[each.source] for each in ordered if each.source in surveyed)
+    peaks = [np.where(each.high > -each.low, each.high, each.low) for each in sources if len(each.low) == width]
+    rotation = written = _rotation(max(peaks, key=lambda each: np.abs(each).max(), default=np.zeros(width)))
     if not stream.readers and all(norm.centres for norm in ordered):
         written = rotation - rotation.mean(axis=1, keepdims=True)
     for linear in stream.writers:
@@ -248,10 +251,15 @@ def _spelt_out(graph: Graph, div: Node, rank: int) -> Norm | None:
     return norm
 
 
-def _rotation(width: int) -> Array:
-    """A random one that keeps the direction of all ones."""
-    rng, ones = np.random.default_rng(0), np.ones((width, 1))
-    bases = [np.linalg.qr(np.hstack([ones, rng.standard_normal((width, width - 1))]))[0] for _ in range(2)]
+def _rotation(peaks: Array) -> Array:
+    """It keeps the direction of all ones, spreads the channels that stand out evenly over all, and is else random."""
+    width, rng = len(peaks), np.random.default_rng(0)
+    outstanding = np.where(np.abs(peaks) > 3 * np.median(np.abs(peaks)), peaks, 1e-9 * rng.standard_normal(width))
+    bases = []
+    for second in (rng.permutation(np.arange(width) % 2 - 0.5), outstanding):
+        columns = np.column_stack([np.ones(width), second, rng.standard_normal((width, max(width - 2, 0)))])
+        basis, triangle = np.linalg.qr(columns)
+        bases.append(basis * np.where(np.diag(triangle) < 0, -1, 1))
     return np.asarray(bases[0] @ bases[1].T)
 
 

@@ -101,7 +101,7 @@ class Search:
         tamed = None
         for most in _TAMINGS:
             graph, count = tame(version.model, version.surveyed, most)
-            if count and self.fitter.float_noise(graph) > max(_BEARABLE, version.noise / 10):
+            if count and self.fitter.float_noise(graph) > max(_BEARABLE, version.noise / 15):
                 break
             tamed = (graph, count) if count else None
         if tamed and self._is_better(new := self.fitter.fitted(tamed[0]), version):
@@ -109,7 +109,7 @@ class Search:
         return version
 
     def _rotated(self, version: Version) -> Version:
-        graph, norms = rotate_streams(version.model.graph)
+        graph, norms = rotate_streams(version.model.graph, version.surveyed)
         if not self._is_legal(graph):
             graph, norms = version.model.graph, 0
         graph, attentions = balance_attention(graph, version.surveyed)

@@ -33,7 +33,7 @@ def tame(model: QuantizedGraph, surveyed: Mapping[str, Sensitivity], most: float
         scales[scales > 0.6] = 1
         if (scales < 1).any() and scales.min() > 0:
             # For such values the activation is linear, so a further factor may pass it, and spare its grid too.
-            passing = np.clip(2 * np.quantile(peaks, _USUAL) / np.maximum(peaks * scales, 1e-30), 1 / 4, 1)
+            passing = np.clip(2 * np.quantile(peaks, _USUAL) / np.maximum(peaks * scales, 1e-30), 1 / 2, 1)
             passing[scales == 1] = 1
             weights, bias = editor.read(first)
             editor.write(first, weights * (scales * passing)[:, None], bias * scales * passing)
