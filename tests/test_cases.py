@@ -22,6 +22,7 @@ from models import cases, networks
 from models.networks import classifier
 
 
+@pytest.mark.slow
 def test_ss928s_four_bad_resizes_are_flagged_and_cured(cli):
     onnx.save(cases.upsamplers(), "model.onnx")
     audit = cli("audit", "model.onnx", "--target", "ss928-nnn", "--json")

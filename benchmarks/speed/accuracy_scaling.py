@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from benchmarks.process import Usage, side_by_side
+from benchmarks.speed.process import Usage, side_by_side
 from models.net import Net
 
 SERIES = {

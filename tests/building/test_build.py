@@ -135,6 +135,7 @@ def eventually(condition):
     return False
 
 
+@pytest.mark.slow
 def test_a_hang_is_stopped(build):
     result = build(chain("Tanh"), "hang:Tanh", "--timeout", "1")
     assert (result["code"], "did not finish within 1 s" in result["problem"]) == (1, True)
@@ -212,6 +213,7 @@ def test_a_body_takes_its_tail_along(build, cli):
     assert cli("verify", "whole.onnx", result.output).exit_code == 0
 
 
+@pytest.mark.slow
 def test_a_build_that_ruins_its_scores_fails(build, cli):
     onnx.save(detectors.joined_output(), "model.onnx")
     words = ["build", "model.onnx", "-o", "out.rknn", *BUILD_FLAGS, "--cut", "none"]
@@ -226,6 +228,7 @@ def test_a_reshape_on_the_cpu_is_cut_off_only_with_strict(build):
     assert [len(build(model, "cpu:Reshape", *flags)["cpu_layers"]) for flags in ([], ["--strict"])] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_build_writes_its_runners_only_if_it_builds(build):
     flags = ["--runner", "python", "--runner", "c", "--cut", "none"]
     assert build(chain("Tanh"), "crash:Conv", *flags)["runners"] == []
@@ -239,6 +242,7 @@ def test_a_build_writes_its_runners_only_if_it_builds(build):
     assert not Path("out_runner.py").exists()
 
 
+@pytest.mark.slow
 def test_a_tail_that_c_cannot_have_is_refused_before_compiling(build):
     result = build(detectors.suppression_head(), "", "--runner", "c")
     assert (result["code"], "compiling" in result["progress"], list(Path().glob("out*"))) == (2, False, [])

@@ -30,6 +30,7 @@ def test_a_job_and_its_target_are_values(target):
     assert [copy.target.judge(graph, node) for node in graph.nodes] == [job.target.judge(graph, n) for n in graph.nodes]
 
 
+@pytest.mark.slow
 def test_equal_builds_give_equal_jobs(build, monkeypatch):
     jobs, run = [], Toolchain.run
     monkeypatch.setattr(Toolchain, "run", lambda self, job, work: jobs.append(job) or run(self, job, work))
@@ -39,6 +40,7 @@ def test_equal_builds_give_equal_jobs(build, monkeypatch):
     assert (first == second != third, len({first, second, third})) == (True, 2)
 
 
+@pytest.mark.slow
 def test_tuning_does_not_look_at_the_clock(build, monkeypatch):
     def tuned():
         result = prepfold.build(weak_models.unequal_channels("Elu"), "m.rknn", tune=True, **OPTIONS)

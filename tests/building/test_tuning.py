@@ -39,6 +39,7 @@ def test_the_winning_choices_are_in_the_script(build, monkeypatch):
     assert Path("out.rknn").exists()
 
 
+@pytest.mark.slow
 def test_a_first_layer_in_16_bits_takes_its_pass_through_buffer_in_fp16(build):
     model = weak_models.weak_first_layer()
     assert "16 bits" in chosen(build(model, "", "--min-snr", "45", "--max-cost", "2", "--runner", "c"))["change"]
@@ -54,6 +55,7 @@ def test_nothing_worse_than_the_plain_build_wins_and_of_like_builds_the_cheapest
     assert "hybrid" not in Path("out.rejected.rknn.py").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [1, 1.1])
 def test_the_cost_is_kept_to(build, limit):
     result = build(stubborn(), "", "--min-snr", "45", "--max-cost", str(limit))

@@ -89,6 +89,7 @@ def test_what_is_judged_does_not_calibrate(build):
     assert len(Path("out.calibration/dataset.txt").read_text().split()) == 18
 
 
+@pytest.mark.slow
 def test_a_baseline_catches_a_loss_and_a_cost(build):
     build(features(), "", "--report", "base.json")
     held = ["--baseline", "base.json", "--no-tune"]

@@ -115,6 +115,7 @@ outputs.write({Path(name): [version.encode()] for name in names})
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [signal.SIGKILL, *(pytest.param(each, marks=pytest.mark.slow) for each in (signal.SIGINT, 0))]
 )

@@ -96,6 +96,7 @@ def test_up_from_opset_9(opset_target, name, opset):
     assert converted.opset_import[0].version == opset
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(any_resize(), st.sampled_from([10, 11, 13, 19]))
 def test_any_resize_keeps_its_values_in_any_opset(opset_target, case, opset):

@@ -54,6 +54,8 @@ print(json.dumps({"calibrator": said["config"].get("quantized_algorithm"), "wide
 """
 CAMERA = "--preset imagenet --source-format nv12 --yuv bt601-video --source-size 32x32 --fit crop"
 INT8 = "--target rk3588 --preset imagenet --calibration in.png --images other.png"
+TUNING = "--tune --min-snr 41 --max-cost 1 --timeout 60"
+"""Only a calibrator gets the stand-in that far."""
 COMMANDS = [
     "convert model.onnx -o rk.onnx --target rk3588 --preset imagenet --toolchain ./toolkit",
     f"convert model.onnx -o aipp.onnx --target ascend310 {CAMERA}",
@@ -62,7 +64,7 @@ COMMANDS = [
     "audit model.onnx --target rk3588 --toolchain ./toolkit",
     "audit model.onnx --target rk3588",
     f"accuracy model.onnx {INT8}",
-    f"build model.onnx -o net.rknn {INT8} --toolchain ./toolkit --tune --runner python",
+    f"build model.onnx -o net.rknn {INT8} --toolchain ./toolkit --runner python {TUNING}",
     "targets rk3588",
     "verify model.onnx rk.onnx",
     *(f"settings model.onnx --for {vendor} {CAMERA}" for vendor in ("aipp", "opencv")),
@@ -105,7 +107,7 @@ def tuned_body():
     write_pictures()
     options = {"target": "rk3588", "preset": "unit", "calibration": "in.png", "images": "other.png"}
     built = prepfold.build(
-        with_a_weak_layer(), "tuned.rknn", toolchain=write_toolkit(), tune=True, timeout=60, **options
+        with_a_weak_layer(), "tuned.rknn", toolchain=write_toolkit(), tune=True, min_snr=45, timeout=60, **options
     )
     return onnx.load("tuned.npu.onnx"), Path(built.settings.file).read_text()
 

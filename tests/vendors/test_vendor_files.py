@@ -15,6 +15,7 @@ from prepfold.preprocess.reference import frame_of, model_input
 SUFFIXES = {"rknn": "py", "horizon": "yaml", "aipp": "cfg", "svp": "cfg"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vendor", SUFFIXES)
 @settings(max_examples=40)
 @given(cameras())

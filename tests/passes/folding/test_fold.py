@@ -75,6 +75,7 @@ def convolutions(draw):
     return model, [1 + dynamic, channels, *size], draw(descriptions(channels))
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(convolutions(), st.sampled_from(["auto", "add", "pad", "map"]))
 def test_any_description_folds_into_any_conv(case, border):

@@ -30,6 +30,7 @@ def assert_same(model, result, *inputs):
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_random_dynamic_resizes_are_right_at_every_size():
     counts = dynamic_resizes.measure(range(40))
     assert (counts["wrong"], counts["undone"]) == (0, 0)
