@@ -25,9 +25,9 @@ from benchmarks.detections import open_session
 
 SECONDS = 3600
 BUILD = """
-import atexit, pathlib, resource, runpy, sys
-peak = pathlib.Path(sys.argv.pop(1))
-atexit.register(lambda: peak.write_text(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)))
+import atexit, pathlib, runpy, sys
+peak, status = pathlib.Path(sys.argv.pop(1)), pathlib.Path("/proc/self/status")
+atexit.register(lambda: peak.write_text(str(int(status.read_text().split("VmHWM:")[1].split()[0]) // 1024)))
 runpy.run_module("prepfold", run_name="__main__")
 """
 SIMULATE = """

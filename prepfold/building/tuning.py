@@ -16,6 +16,8 @@ from prepfold.vendors.registry import vendor_of
 
 _QUICK = 2.0
 """A calibrator's time in plain builds. Slower ones are tried only with --timeout, which then limits each candidate."""
+_BEYOND_CALIBRATORS_DB = 8.0
+"""None was seen to win that much over the plain build."""
 _AIM = 0.9
 """Of the extra traffic that is allowed, since the estimate may be low."""
 
@@ -80,6 +82,10 @@ class Tuner:
         model, changes, cost = base.model, [candidate.change], candidate.cost
         if vendor_of(plain.job.target).takes_ranges or base is self.tried[0][0]:
             model, changes, cost = plain, [], 1
+            ours, usual = base.tuning, self.tried[0][0].tuning
+            is_sound = ours and ours.verdict.passed and not self.goal.gate.short_of_snr(ours)
+            if is_sound and ours and usual and ours.task_snr_db > usual.task_snr_db + _BEYOND_CALIBRATORS_DB:
+                return
         for name, work in plain.job.target.scheme.calibrators.items():
             if self.goal.is_met(self._winner.tuning):
                 return

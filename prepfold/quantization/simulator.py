@@ -17,7 +17,7 @@ from prepfold.quantization.statistics import Tensors
 
 @dataclass
 class StepCache:
-    """Versions of one model may share it, and then pay only for the steps in which they differ."""
+    """Simulators of one model with different plans share it."""
 
     sessions: dict[Step, Session] = field(default_factory=dict)
     weights: dict[tuple[Step, bool, bool], Tensors] = field(default_factory=dict)

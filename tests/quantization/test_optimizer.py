@@ -179,3 +179,10 @@ def test_a_bias_takes_up_the_mean_error_of_the_weights():
     expected = 50 * (weights[..., 0, 0] - on_grid(weights[..., 0, 0])).sum(axis=1)
     np.testing.assert_allclose(graph.value(graph.nodes[-1].inputs[2]), expected, atol=2e-3)
     assert np.abs(expected).max() > 0.02
+
+
+def test_a_constant_along_the_width_is_no_bias():
+    net = Net(17)
+    model = net.model(net.op("Add", net.conv(net.input([1, 3, 32, 32]), 3, 32), 9 * net.random(32)))
+    graph = corrected(surveyed(model)[0], Plan(), PICTURES[:2], ())
+    assert_close(run(model, UNSEEN), run(to_proto(graph), UNSEEN), 1e-2)

@@ -12,7 +12,7 @@ from prepfold.graph import Array, Graph
 from prepfold.graph.ir import tensor_type
 from prepfold.graph.runtime import Session, session_for
 from prepfold.graph.threads import in_parallel
-from prepfold.quantization.grids import Grid, weight_steps
+from prepfold.quantization.grids import weight_steps
 from prepfold.quantization.layers import QuantizedGraph
 from prepfold.quantization.optimizer.editing import Editor, Linear
 from prepfold.quantization.optimizer.weights import patches, rounded_by_effect
@@ -26,27 +26,16 @@ _ROWS = 4096
 
 def corrected(model: QuantizedGraph, plan: Plan, pictures: Sequence[Tensors], by_effect: Collection[str]) -> Graph:
     """The weights that `by_effect` names are first rounded by their effect."""
-    graph, scheme, simulator = model.graph, model.scheme, Simulator(model, {}, plan)
+    graph, scheme = model.graph, model.scheme
     linears = [each for node in graph.body.nodes if (each := Linear.at(graph, node))]
     rows = {each: list[Array]() for each in linears if each.node.inputs[1] in by_effect}
-    sources = list(dict.fromkeys(each.source for each in linears))
-    activating = {s.outputs[0]: s for s in model.steps if s.inputs and s.inputs[0] in model.activations}
-    collector = Collector(graph, [*sources, *(activating[name].inputs[0] for name in sources if name in activating)])
-
-    def errors(values: Tensors, name: str) -> Array:
-        """From rounding the tensor and any in front of its activation."""
-        rounded = values[name]
-        if step := activating.get(name):
-            before = {step.inputs[0]: _rounded(values[step.inputs[0]], simulator.grids.get(step.inputs[0]))}
-            rounded = simulator.run_step(step, before, rounds_weights=False)[name]
-        return _rounded(rounded, simulator.grids.get(name)) - values[name]
-
-    means: dict[str, Array] = dict.fromkeys(sources, np.zeros((), np.float32))
+    rounding = _Rounding(Simulator(model, {}, plan))
+    means: dict[str, Array] = {each.source: np.zeros((), np.float32) for each in linears}
     drifts = dict(means)
-    for values in collector.observe(pictures, lambda _, each: each):
-        for name in sources:
+    for values in Collector(graph, rounding.needs(means)).observe(pictures, lambda _, each: each):
+        for name in means:
             means[name] = means[name] + values[name] / len(pictures)
-            drifts[name] = drifts[name] + errors(values, name) / len(pictures)
+            drifts[name] = drifts[name] + rounding.errors(values, name) / len(pictures)
         for linear, some in rows.items():
             some.append(patches(graph, linear, values[linear.source], _ROWS // len(pictures)))
     editor = Editor(graph)
@@ -82,9 +71,26 @@ def recentred(model: QuantizedGraph, plan: Plan, original: Graph, pictures: Sequ
     return editor.result()
 
 
-def _rounded(values: Array, grid: Grid | None) -> Array:
-    """But not clipped."""
-    return np.asarray(np.rint(values / grid.step) * grid.step, np.float32) if grid else values
+class _Rounding:
+    """Of one tensor and of any in front of its activation, with nothing clipped."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator, model = simulator, simulator.model
+        self._activating = {s.outputs[0]: s for s in model.steps if s.inputs and s.inputs[0] in model.activations}
+
+    def needs(self, names: Collection[str]) -> list[str]:
+        return [*names, *(self._activating[name].inputs[0] for name in names if name in self._activating)]
+
+    def errors(self, values: Tensors, name: str) -> Array:
+        result = values[name]
+        if step := self._activating.get(name):
+            source = step.inputs[0]
+            result = self._simulator.run_step(step, {source: self._rounded(source, values[source])}, False)[name]
+        return self._rounded(name, result) - values[name]
+
+    def _rounded(self, name: str, values: Array) -> Array:
+        grid = self._simulator.grids.get(name)
+        return np.asarray(np.rint(values / grid.step) * grid.step, np.float32) if grid else values
 
 
 def _mean_result(graph: Graph, linear: Linear, weights: Array, mean: Array) -> Array:

@@ -66,7 +66,8 @@ class Linear:
         value, shape = graph.value(name), graph.shape(self.result) or ()
         if value is None or value.size != shape[self.axis(graph)] or value.ndim > len(shape):
             return False
-        return is_flat or value.size == 1 or value.shape[self.axis(graph) - len(shape) :][:1] == (value.size,)
+        aligned = (1,) * (len(shape) - value.ndim) + value.shape
+        return is_flat or aligned[self.axis(graph)] == value.size
 
 
 class Editor:
