@@ -75,7 +75,7 @@ class Search:
         new = replace(
             version, plan=plan, noise=self.fitter.measure(version.model, plan), extra=version.extra + choice.extra(wide)
         )
-        return after(version, new, f"16 bits for {len(model.layers_with(wide))} layers")
+        return after(version, new, f"layers in 16 bits: {len(model.layers_with(wide))}")
 
     @cached_property
     def ranged(self) -> Version:
@@ -93,7 +93,9 @@ class Search:
         graph, count = stretch(version.model.graph, version.surveyed)
         # Most of its gain is the room that it makes for equalizing.
         if count and (new := self.fitter.fitted(graph)).noise < version.noise:
-            return after(version, new, f"faint channels of {count} capped activations stretched", is_exact=False)
+            return after(
+                version, new, f"capped activations with their faint channels stretched: {count}", is_exact=False
+            )
         return version
 
     def _tamed(self, version: Version) -> Version:
@@ -136,8 +138,8 @@ class Search:
                 continue
             new = replace(self.fitter.fitted(done.graph), extra=sum(each.extra for each in chosen))
             if self._is_better(new, version):
-                what = f"channels equalized in {len(done.choices)} places"
-                return after(version, new, f"{len(chosen)} gates split, {what}" if chosen else what)
+                what = f"regions with their channels equalized: {len(done.choices)}"
+                return after(version, new, f"gates split: {len(chosen)}; {what}" if chosen else what)
         return version
 
     def _gates(self, version: Version, ranges: Mapping[str, Range], extra: float) -> list[gates.Gate]:
