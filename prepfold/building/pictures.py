@@ -1,5 +1,6 @@
 """The pictures of a build. Calibration, tuning and the verdict each have their own."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance
 
+from prepfold.errors import InputError
 from prepfold.graph import Array
 from prepfold.io.picture_sets import PictureSet, Sample
 from prepfold.io.pictures import is_picture_file, read_picture
@@ -72,7 +74,7 @@ class Pictures:
             return Pictures(kept, TestSet("held-out", samples[step - 1 :: step]))
         if samples:
             return Pictures(samples, TestSet("altered", samples))
-        Image.fromarray(synthetic_picture()).save(path := scratch / "synthetic.png")
+        path = _saved(scratch / "synthetic.png", Image.fromarray(synthetic_picture()))
         return Pictures((), TestSet("synthetic", [(path,)]))
 
     def for_tuning(self, folder: Path) -> tuple[list[Sample], TestSet]:
@@ -95,17 +97,27 @@ def _copy(file: Path, stem: Path, seed: list[int]) -> Path:
     """The files of one sample share a seed, so that a stereo pair stays one. A raw frame is used as it is."""
     rng = np.random.default_rng(seed)
     if is_picture_file(file):
-        _altered(read_picture(file), rng).save(path := stem.with_suffix(".jpg"), quality=95, subsampling=0)
-        return path
+        return _saved(stem.with_suffix(".jpg"), _altered(read_picture(file), rng))
     if file.suffix.lower() != ".npy":
         return file
     *tensors, array = read_arrays(file)
     if tensors:  # A sample of a calibration set, with its picture.
-        _altered(array, rng).save(path := stem.with_suffix(".png"))
-        return path
+        return _saved(stem.with_suffix(".png"), _altered(array, rng))
     if array.size <= _MOST_SETTINGS:
         return file
-    np.save(path := stem.with_suffix(".npy"), np.roll(array, rng.integers(1, 4), axis=int(np.argmax(array.shape))))
+    return _saved(stem.with_suffix(".npy"), np.roll(array, rng.integers(1, 4), axis=int(np.argmax(array.shape))))
+
+
+def _saved(path: Path, content: Image.Image | Array) -> Path:
+    stream = io.BytesIO()  # Pillow overlooks a short write to a file.
+    if isinstance(content, Image.Image):
+        content.save(stream, "JPEG" if path.suffix == ".jpg" else "PNG", quality=95, subsampling=0)
+    else:
+        np.save(stream, content)
+    try:
+        path.write_bytes(stream.getvalue())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Make room there, or set TMPDIR.") from error
     return path
 
 

@@ -64,7 +64,7 @@ def _lines(graph: Graph, name: str) -> set[Line]:
 def _through(graph: Graph, node: Node, line: Line) -> Line:
     """A factor of 1 and no offset where the result is no line, or the constant is unknown."""
     is_first = not graph.is_constant(node.inputs[0])
-    value = graph.value(node.inputs[1] if is_first else node.inputs[0])
+    value = graph.value(node.input(1 if is_first else 0))
     if value is None or not value.size:
         return 1.0, 0.0
     (factor, offset), constant = line, float(np.mean(value, dtype=np.float64))

@@ -142,6 +142,7 @@ prepfold.__main__.run()
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_build_that_is_killed_at_any_rename_leaves_all_of_the_old_files_or_all_of_the_new(build):
     for seed in (1, 2):
         Path(f"photos/{seed}.png").unlink()

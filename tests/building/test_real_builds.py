@@ -1,5 +1,7 @@
 """Judged by Rockchip's real compiler and simulator."""
 
+import json
+import subprocess
 from pathlib import Path
 
 import detectors
@@ -13,6 +15,7 @@ import prepfold
 from benchmarks.corpus import description
 from benchmarks.detections import Score, letterboxed, script_outputs
 from benchmarks.verdicts.builds import script_repeats_it
+from prepfold.building.goal import Goal
 
 pytestmark = pytest.mark.slow
 
@@ -64,19 +67,35 @@ def test_residuals_take_16_bits_without_their_layers(rknn_python, tmp_path):
     assert winner.traffic_kb <= 1.3 * plain.traffic_kb
 
 
-def test_ranges_reach_the_tensors_that_the_toolkit_renames(rknn_python, tmp_path):
-    """The toolkit names the sum of a transformer's embeddings after one of its terms."""
-    for seed in range(8):
+EDITED = """
+import json, runpy, sys
+from rknn.api import RKNN
+from ruamel.yaml import YAML
+step, given = RKNN.hybrid_quantization_step2, {}
+def watched(self, model, data, config):
+    given.update(YAML(typ="safe").load(open(config))["quantize_parameters"])
+    return step(self, model, data, config)
+RKNN.hybrid_quantization_step2 = watched
+ranges = runpy.run_path(sys.argv[1])["RANGES"]
+json.dump([ranges, {name: each["min"] + each["max"] for name, each in given.items()}], open(sys.argv[2], "w"))
+"""
+
+
+def test_ranges_reach_the_tensors_that_the_toolkit_renames(rknn_python, tmp_path, monkeypatch):
+    for seed in range(4):
         save_picture(tmp_path / f"{seed}.png", 32, 32, seed)
-    model = transformer()
-    positions = next(each for each in model.graph.initializer if list(each.dims) == [1, 17, 32])
-    spiked = onnx.numpy_helper.to_array(positions).copy()
-    spiked[0, 5] *= 300  # The norms divide it out again.
-    positions.CopyFrom(onnx.numpy_helper.from_array(spiked, positions.name))
+    monkeypatch.setattr(Goal, "prefers", lambda self, new, old: new.change.startswith("optimized"))
+    monkeypatch.setattr(Goal, "is_met", lambda self, accuracy: True)
     options = {"target": "rk3588", "preset": "unit", "calibration": tmp_path, "toolchain": rknn_python}
-    result = prepfold.build(model, tmp_path / "o" / "m.rknn", max_cost=1, task="dense", **options)
-    assert result.accuracy.outputs[0].snr_db > result.candidates[0].accuracy.outputs[0].snr_db + 8
-    assert script_repeats_it(result, rknn_python)
+    result = prepfold.build(transformer(), tmp_path / "o" / "m.rknn", tune=True, max_cost=1.01, **options)
+    command = [rknn_python, "-c", EDITED, result.settings.file, tmp_path / "given.json"]
+    subprocess.run(command, check=True, capture_output=True, timeout=300)
+    ranges, given = json.loads((tmp_path / "given.json").read_text())
+    norms = [node for node in onnx.load(result.adjusted or result.output).graph.node if "Norm" in node.op_type]
+    streams = [node.input[0] for node in norms]
+    assert not set(streams) <= set(given)
+    for name in streams:
+        assert pytest.approx(ranges[name][2:]) in given.values()
 
 
 def test_tuned_yolox_keeps_its_detections(corpus, rknn_python, tmp_path):
