@@ -74,6 +74,7 @@ def is_converted_rightly(data, **options):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["rk3588", "horizon-x5", "ascend310", "ss928-svp"])
 def test_vendor_files(cli, target):
     said = {"source_format": "nv12", "yuv": "bt601-full"} if target in ("horizon-x5", "ascend310") else {}
@@ -107,6 +108,7 @@ def test_board_dumps(cli):
         survives(prepfold.diagnose, small_model(), "in.png", "out.txt", pairs=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_models(cli, seed):
     rng, data = random.Random(seed), small_model(0.5).SerializeToString()

@@ -62,6 +62,7 @@ def test_the_rule_that_a_traceback_names_is_switched_off(build):
     assert "disable_rules=['fragile']" in Path("out.rknn.py").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["cpu", "crash"])
 def test_what_the_compiler_refuses_is_rewritten(build, fault):
     net, x = detectors.trunk()
@@ -91,6 +92,7 @@ def test_min_snr_is_held(build):
     assert [build(chain(), "", "--min-snr", db)["code"] for db in (39, 41)] == [0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [("crash", "KeyError"), ("abort", "SIGABRT"), ("overflow", "REGTASK"), ("memory", "out of memory")],

@@ -75,6 +75,7 @@ def test_a_build_takes_over_from_convert_and_from_its_own_script(build):
     assert build(small())["code"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

@@ -48,6 +48,7 @@ def test_a_first_layer_in_16_bits_takes_its_pass_through_buffer_in_fp16(build):
     assert prepfold.pack("out.npu.onnx", "photos/0.png", native=True).dtype == "int8"
 
 
+@pytest.mark.slow
 def test_nothing_worse_than_the_plain_build_wins_and_of_like_builds_the_cheapest(build):
     result = build(stubborn(), "harmful", "--min-snr", "45")
     assert {"optimized, with 16 bits", "calibrator kl_divergence"} <= {each["change"] for each in result["candidates"]}

@@ -127,6 +127,7 @@ def test_ends_that_choose_still_have_layers_to_blame(model, cut):
     assert 0 < result.layers[0].share <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["rk3588", "horizon-x5", "ascend310", "tnn"])
 @pytest.mark.parametrize("name", list(EXAMPLES)[:2])
 def test_any_target_has_a_forecast(name, target):

@@ -19,6 +19,7 @@ from models.net import Net
 from prepfold.vendors.aipp import grammar
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["rk3588", "horizon-x5", "horizon-s100", "ascend310", "ss928-svp", "tnn"])
 @settings(max_examples=25)
 @given(cameras(), st.sampled_from(["auto", "auto", "fold", "insert"]))

@@ -74,6 +74,7 @@ def test_a_bad_recipe_names_its_fault(tmp_path, text, expected):
         prepfold.convert(classifier(8), recipe=tmp_path / "recipe.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", sorted((ROOT / "passes").glob("*.toml")), ids=lambda path: path.stem)
 def test_every_ready_made_recipe_converts(cli, recipe):
     named = re.search(r"Model: (\w+)", recipe.read_text())

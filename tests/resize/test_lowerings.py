@@ -47,6 +47,7 @@ def test_every_target_gets_an_exact_model_and_what_the_audit_promised(target, ca
         assert reasons(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOWERINGS)
 def test_every_form_of_each_lowering_alone(name):
     emitted = []

@@ -26,6 +26,7 @@ def resize_statuses(findings):
     return [each.status for each in findings if each.op_type != "Relu"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "scale", "attrs", "status"),
     [

@@ -160,6 +160,7 @@ def branch(x, name):
     return onnx.helper.make_graph([onnx.helper.make_node("Neg", [x], [name])], name, [], [result])
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(graphs_with_a_cut())
 def test_any_valid_cut_rejoins_bit_for_bit(case):

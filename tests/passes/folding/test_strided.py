@@ -51,6 +51,7 @@ def is_strided(model):
     return any(max(each.ints) > 1 for node in model.graph.node for each in node.attribute if each.name == "strides")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", FORMATS)
 def test_random_geometries_match_opencv(source, wide):
     rng, strided = np.random.default_rng(FORMATS.index(source)), 0
