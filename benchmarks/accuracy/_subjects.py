@@ -82,38 +82,36 @@ def _labels(file: Path) -> dict[str, str]:
     return dict(line.split() for line in file.read_text().splitlines())
 
 
-def _classifier(folder: Path, imagenet: Path) -> Subject:
-    config = json.loads((folder / "config.json").read_text())["pretrained_cfg"]
+def _on_imagenet(model: Path, imagenet: Path, mean: list, std: list, fit: Callable, described_by: str) -> Subject:
     return Subject(
-        folder / "model.onnx",
+        model,
         "rgb",
-        mean=[255 * each for each in config["mean"]],
-        std=[255 * each for each in config["std"]],
+        mean=[255 * each for each in mean],
+        std=[255 * each for each in std],
         calibration=_files(imagenet / "calibration"),
         tests=_files(imagenet / "test"),
         decode=metrics.top_class,
         compare=metrics.top_1,
         labels=_labels(imagenet / "labels.txt"),
-        fit=partial(cropped, share=config["crop_pct"]),
-        flags=["--from", str(folder / "config.json"), "--divisor", "1"],
+        fit=fit,
+        flags=["--from", described_by, "--divisor", "1"],
+    )
+
+
+def _classifier(folder: Path, imagenet: Path) -> Subject:
+    config = json.loads((folder / "config.json").read_text())["pretrained_cfg"]
+    fit = partial(cropped, share=config["crop_pct"])
+    return _on_imagenet(
+        folder / "model.onnx", imagenet, config["mean"], config["std"], fit, str(folder / "config.json")
     )
 
 
 def _of_transformers(model: Path, imagenet: Path) -> Subject:
+    def resized(picture: Image.Image, size: tuple[int, int]) -> np.ndarray:
+        return np.asarray(picture.resize(size, Image.BILINEAR))
+
     config = json.loads((model.parent / "preprocessor_config.json").read_text())
-    subject = Subject(
-        model,
-        "rgb",
-        mean=[255 * each for each in config["image_mean"]],
-        std=[255 * each for each in config["image_std"]],
-        calibration=_files(imagenet / "calibration"),
-        tests=_files(imagenet / "test"),
-        decode=metrics.top_class,
-        compare=metrics.top_1,
-        labels=_labels(imagenet / "labels.txt"),
-        fit=lambda picture, size: np.asarray(picture.resize(size, Image.BILINEAR)),
-        flags=["--from", "auto", "--divisor", "1"],
-    )
+    subject = _on_imagenet(model, imagenet, config["image_mean"], config["image_std"], resized, "auto")
     if "dino" not in model.stem:
         return subject
     return replace(subject, decode=metrics.vector, compare=metrics.neighbours, fit=partial(cropped, share=0.875))

@@ -36,7 +36,7 @@ class Optimizer:
         model = _with_scaled_parts(source, plain)
         body, target, (fitting, held_out) = model.graph, model.job.target, source.for_tuning
         objective = Objective.of(QuantizedGraph(body, target.scheme), model.tail, judge.emphasis)
-        whole = joined(body, model.tail) if model.tail else body  # Its tail may read an input too.
+        whole = joined(body, model.tail)  # Its tail may read an input too.
         some, others = list(model.feeds(fitting, whole)), list(model.feeds(held_out.samples, whole))
         fitter = Fitter(body, target, objective, some, others, Plan.of(body).ranges)
         return Optimizer(source, model, Search(fitter, model.job.request.keep, price, vendor_of(target).takes_ranges))
@@ -45,14 +45,12 @@ class Optimizer:
         return self.search.best(extra, self._is_exact, self.source.progress)
 
     def lowered(self, version: Version) -> LoweredModel:
-        model, graph = self.model, version.model.graph
-        exact = (version.exact or version).model.graph
-        plans = [version.plan, replace((version.exact or version).plan, wide=version.plan.wide)]
-        steps = version.steps
+        model, unadjusted, steps = self.model, version.exact or version, version.steps
+        exact, exact_plan = unadjusted.model.graph, replace(unadjusted.plan, wide=version.plan.wide)
         if self.search.sets_ranges:
-            plans[0] = with_extremes(version.plan, version.model, model.feeds(self.source.pictures.calibration))
+            plan = with_extremes(version.plan, version.model, model.feeds(self.source.pictures.calibration))
         else:
-            plans = [replace(each, ranges={}) for each in plans]
+            plan, exact_plan = replace(version.plan, ranges={}), replace(exact_plan, ranges={})
             steps = tuple(each for each in steps if not each.change.startswith("ranges"))
         if exact in self._checks:
             changes = tuple(Change(node=exact.body.name, summary=each) for each in version.rewrites)
@@ -60,13 +58,14 @@ class Optimizer:
             checks = {**model.run.checks, _PASS: self._checks[exact]}
             model = replace(model, run=replace(model.run, outcomes=outcomes, checks=checks))
         if not version.exact:
-            return replace(model, plan=plans[0], steps=(*model.steps, *steps))
-        return replace(model, plan=plans[1], adjusted=plans[0].stored_in(graph), steps=(*model.steps, *steps))
+            return replace(model, plan=plan, steps=(*model.steps, *steps))
+        return replace(
+            model, plan=exact_plan, adjusted=plan.stored_in(version.model.graph), steps=(*model.steps, *steps)
+        )
 
     def _is_exact(self, before: Graph, after: Graph) -> bool:
         tail = self.model.cut.tail
-        wholes = [joined(each, tail) if tail else each for each in (before, after)]
-        [check] = compare(wholes[0], wholes[1:], self.model.job.probes)
+        [check] = compare(joined(before, tail), [joined(after, tail)], self.model.job.probes)
         if not check.problem:
             self._checks[after] = check
         return not check.problem

@@ -81,7 +81,7 @@ class SourceModel:
         if Plan.of(body).calibrator:  # It chooses every range.
             return model
         quantized = QuantizedGraph(body, target.scheme)
-        whole = joined(body, model.tail) if model.tail else body
+        whole = joined(body, model.tail)
         try:
             vivid = replace(model.job.probes, images=()).typical(body)[-1][0]
             ranges = score_ranges(quantized, whole, model.feeds(samples), vivid)

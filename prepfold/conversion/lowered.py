@@ -54,7 +54,7 @@ class LoweredModel:
     ) -> "LoweredModel":
         run = run_verified(original, job, own, progress)
         graph, tail = run.graph, run.cut.tail
-        whole = joined(graph, tail) if tail else graph
+        whole = joined(graph, tail)
         rounding = measure_rounding(original, whole, job.probes, job.target) if job.record.hardware else None
         return LoweredModel(original, job, run, rounding, given_tail)
 

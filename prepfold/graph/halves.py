@@ -56,8 +56,10 @@ def marked_as_body(body: Graph, tail: Graph) -> Graph:
     return body.with_metadata(METADATA_KEY, json.dumps(tail.outputs))
 
 
-def joined(body: Graph, tail: Graph) -> Graph:
+def joined(body: Graph, tail: Graph | None) -> Graph:
     """One graph to run and compare, but not to write: its halves keep their own opsets."""
+    if tail is None:
+        return body
     made = [name for node in tail.nodes for name in node.outputs if name]
     taken = {*body.producers, *body.constants}
     clashes = {name: f"{name}/again" for name in (*made, *tail.constants) if name in taken}

@@ -28,14 +28,14 @@ class Objective:
     """Of the body."""
     tail: Graph | None
     """What leads from them to the outputs that are compared."""
-    emphasis: Emphasis = lambda outputs: {}
+    emphasis: Emphasis | None = None
 
     @staticmethod
     def of(model: QuantizedGraph, tail: Graph | None, emphasis: Emphasis | None = None) -> "Objective":
         """Behind a selection, a little noise changes nothing or everything. So it ends in front of one."""
         body = model.graph
         if tail and {*body.outputs, *body.inputs}.issuperset(tail.inputs) and _is_smooth(tail):
-            return Objective(body.outputs, tail, emphasis or Objective.emphasis)
+            return Objective(body.outputs, tail, emphasis)
         names, erratic = dict.fromkeys(body.outputs), set[str]()
         for layer in model.layers:
             if not erratic.isdisjoint(layer.inputs):
@@ -44,7 +44,7 @@ class Objective:
                 erratic.update(layer.outputs)
                 names |= dict.fromkeys(layer.inputs)
         ends = tuple(name for name in names if name not in erratic and body.is_float(name))
-        if emphasis and not tail and ends == body.outputs:
+        if not tail and ends == body.outputs:
             return Objective(ends, None, emphasis)
         return Objective(ends, None)
 
@@ -93,9 +93,9 @@ def typical(noises: Sequence[float]) -> float:
     return float(np.mean(np.sqrt(noises)) ** 2)
 
 
-def error_weights(outputs: Tensors, emphasis: Emphasis) -> dict[str, Array]:
+def error_weights(outputs: Tensors, emphasis: Emphasis | None) -> dict[str, Array]:
     """For the outputs of floats."""
-    given = emphasis(outputs)
+    given = emphasis(outputs) if emphasis else {}
     floats = {name: each for name, each in outputs.items() if isinstance(each, np.ndarray) and each.dtype.kind == "f"}
     return {name: given[name] if name in given else _by_spread(values) for name, values in floats.items()}
 

@@ -23,6 +23,7 @@ from prepfold.quantization.optimizer.weights import weight_noise
 from prepfold.quantization.optimizer.widening import Widening
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.sensitivity import survey
+from prepfold.quantization.simulator import StepCache
 from prepfold.quantization.traffic import Traffic
 from prepfold.targets.target import Target
 
@@ -158,7 +159,8 @@ class Search:
         rest = survey(version.model, self.fitter.objective, self.fitter.fitting, TO_EXPLORE)
         surveyed = {name: each.joined(rest[name]) if name in rest else each for name, each in version.surveyed.items()}
         plans = [self.fitter.plan(version.model, surveyed, caution) for caution in (1, *_CAUTIONS)]
-        noises = [self.fitter.measure(version.model, plan) for plan in plans]
+        cache = StepCache()
+        noises = [self.fitter.measure(version.model, plan, cache) for plan in plans]
         at = int(np.argmin(noises)) if min(noises) < _WORTH * noises[0] else 0
         new = replace(version, plan=plans[at], surveyed=surveyed, noise=noises[at])
         return after(version, new, "ranges refitted on all the pictures")

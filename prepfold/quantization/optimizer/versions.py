@@ -13,7 +13,7 @@ from prepfold.quantization.objective import Objective, typical, weighted_noise
 from prepfold.quantization.optimizer.ranges import best_ranges
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.sensitivity import Sensitivity, survey
-from prepfold.quantization.simulator import Simulator
+from prepfold.quantization.simulator import Simulator, StepCache
 from prepfold.quantization.statistics import Tensors
 from prepfold.results import TuningStep
 from prepfold.targets.target import Target
@@ -60,8 +60,9 @@ class Fitter:
             ranges[name] = ranges[name][0], max(ranges[name][1], self.least_ranges[name][1])
         return Plan(ranges=ranges)
 
-    def measure(self, model: QuantizedGraph, plan: Plan) -> float:
-        simulator = Simulator(model, {}, plan)
+    def measure(self, model: QuantizedGraph, plan: Plan, cache: StepCache | None = None) -> float:
+        """Several plans for one model may share a `cache`."""
+        simulator = Simulator(model, {}, plan, cache or StepCache())
         return self._noise(lambda feeds: simulator.rounded(feeds, self.objective.ends), len(self.held_out))
 
     def float_noise(self, graph: Graph) -> float:
