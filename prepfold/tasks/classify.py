@@ -21,7 +21,9 @@ _IMAGENET = (1000, 1001, 21841, 21843)
 _LARGEST_LOGIT = 100
 _NAMES = ("logit", "score", "class", "prob")
 _PROBABILITY_WEIGHT = 0.1
-"""Halving the answer's probability counts as much as losing it on one picture in twenty."""
+"""Of a picture: what the right class costs if next to nothing is left of its probability. Half costs a quarter of it."""
+_RIVAL = 0.05
+"""Of the best class's probability. A class with less is no answer that the float model considered."""
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,11 @@ class Classify(Task):
             return Match(same, 1, TaskAgreement(kind="classes", kept=same, total=1))
         ranked = np.argsort(-theirs, kind="stable")
         best, chosen, sure = ranked[0], ours.argmax(), softmax(theirs)
-        probabilities = sorted((sure[best], softmax(ours)[best]))
-        kept = sure[chosen] - _PROBABILITY_WEIGHT * sure[best] * (1 - probabilities[0] / probabilities[1])
-        count = TaskAgreement(kind="classes", kept=int(best == chosen), total=1)
-        return Match(max(float(kept), 0), float(sure[best]), count)
+        lower, higher = sorted((sure[best], softmax(ours)[best]))
+        # Where the float model is unsure it is often wrong, so there is less to lose by one of its other guesses.
+        doubt = (1 - sure[best]) * min(1, sure[chosen] / sure[best] / _RIVAL)
+        kept = sure[chosen] + doubt - _PROBABILITY_WEIGHT * (1 - lower / higher) ** 2
+        return Match(max(float(kept), 0), 1, TaskAgreement(kind="classes", kept=int(best == chosen), total=1))
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         scores, names = self._scores(outputs), self.evidence.stated.class_names
