@@ -13,6 +13,7 @@ from prepfold.passes.scale_parts import scale_parts
 from prepfold.quantization.layers import QuantizedGraph
 from prepfold.quantization.marking import with_extremes
 from prepfold.quantization.objective import Objective
+from prepfold.quantization.optimizer.clipping import with_clips
 from prepfold.quantization.optimizer.search import Search
 from prepfold.quantization.optimizer.versions import Fitter, Version
 from prepfold.quantization.plan import Plan
@@ -39,19 +40,22 @@ class Optimizer:
         whole = joined(body, model.tail)  # Its tail may read an input too.
         some, others = list(model.feeds(fitting, whole)), list(model.feeds(held_out.samples, whole))
         fitter = Fitter(body, target, objective, some, others, Plan.of(body).ranges)
-        return Optimizer(source, model, Search(fitter, model.job.request.keep, price, vendor_of(target).takes_ranges))
+        return Optimizer(source, model, Search(fitter, model.job.request.keep, price))
 
     def best(self, extra: float) -> Version:
         return self.search.best(extra, self._is_exact, self.source.progress)
 
     def lowered(self, version: Version) -> LoweredModel:
-        model, unadjusted, steps = self.model, version.exact or version, version.steps
-        exact, exact_plan = unadjusted.model.graph, replace(unadjusted.plan, wide=version.plan.wide)
-        if self.search.sets_ranges:
+        model, takes_ranges = self.model, vendor_of(self.model.job.target).takes_ranges
+        if takes_ranges:
             plan = with_extremes(version.plan, version.model, model.feeds(self.source.pictures.calibration))
         else:
-            plan, exact_plan = replace(version.plan, ranges={}), replace(exact_plan, ranges={})
-            steps = tuple(each for each in steps if not each.change.startswith("ranges"))
+            version = with_clips(version)
+            plan = version.plan
+        unadjusted, steps = version.exact or version, version.steps
+        exact, exact_plan = unadjusted.model.graph, Plan(wide=plan.wide)
+        if takes_ranges:
+            exact_plan = replace(unadjusted.plan, wide=plan.wide)
         if exact in self._checks:
             changes = tuple(Change(node=exact.body.name, summary=each) for each in version.rewrites)
             outcomes = {**model.run.outcomes, _PASS: Outcome(exact, changes, cut=model.cut)}

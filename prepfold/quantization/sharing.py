@@ -69,7 +69,7 @@ def shared_scales(graph: Graph, guesses: Callable[[], Guesses]) -> dict[str, Sha
 
 def unequal_parts(output: Array) -> tuple[int, Array] | None:
     """Where an output mixes magnitudes: the axis of its channels, and which of them are the large ones."""
-    if output.dtype.kind != "f" or (axis := channel_axis(output.shape)) is None or not output.size:
+    if output.dtype.kind != "f" or (axis := output_channel_axis(output.shape)) is None or not output.size:
         return None
     peaks = _channel_peaks(np.nan_to_num(output), axis)
     large = largest_channels(np.maximum(peaks, 1), _GAP)  # Scores differ by any factor, and are one part.
@@ -83,7 +83,7 @@ def largest_channels(peaks: Array, gap: float) -> Array:
     return np.asarray(peaks >= ordered[steps[0] if len(steps) else -1])
 
 
-def channel_axis(shape: Sequence[int]) -> int | None:
+def output_channel_axis(shape: Sequence[int]) -> int | None:
     """Of an output: the second in a feature map, and otherwise the shortest that is longer than 1."""
     long = [axis for axis, length in enumerate(shape) if length > 1]
     if len(long) < 2:
@@ -118,7 +118,7 @@ def _measured(
     graph: Graph, names: Sequence[str], by_channel: Sequence[str], guesses: Callable[[], Guesses]
 ) -> Iterator[tuple[dict[str, Interval], dict[str, Array]]]:
     def observer(name: str, values: Array) -> tuple[Interval, Array | None]:
-        if name not in by_channel or (axis := channel_axis(values.shape)) is None:
+        if name not in by_channel or (axis := output_channel_axis(values.shape)) is None:
             return extremes(values), None
         if values.size < _FEWEST_IN_A_CHANNEL * values.shape[axis]:
             return extremes(values), None

@@ -35,7 +35,7 @@ _SCHEMA: dict[str, Any] = {
     "frame_hardware": str,
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),
-        **dict.fromkeys(("fused", "shares_scale", "source"), str),
+        **dict.fromkeys(("fused", "shares_scale", "by_extremes", "source"), str),
         **{key: {"*": _NUMBER} for key in ("saturates", "calibrators")},
         "wide": {"all", "tensors", "none"},
     },

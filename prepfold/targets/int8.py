@@ -32,6 +32,8 @@ class Scheme(Frozen):
     """What a layer in 16 bits widens: `all`, only its `tensors`, or `none` if the chip has no such layers."""
     calibrators: Mapping[str, float] = field(default_factory=dict)
     """The converter's other ways to find ranges, in the order to try them, each with its time in plain builds."""
+    by_extremes: str | None = None
+    """The calibrator that takes each tensor's extremes, if the usual one does not."""
     source: Source | None = None
 
     def for_widening(self) -> "Scheme":

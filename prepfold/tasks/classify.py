@@ -21,7 +21,7 @@ _IMAGENET = (1000, 1001, 21841, 21843)
 _LARGEST_LOGIT = 100
 _NAMES = ("logit", "score", "class", "prob")
 _PROBABILITY_WEIGHT = 0.1
-"""Of a picture: what the right class costs if next to nothing is left of its probability. Half costs a quarter of it."""
+"""Of a picture, for the right class with next to none of its probability. With half of it, a quarter of that."""
 _RIVAL = 0.05
 """Of the best class's probability. A class with less is no answer that the float model considered."""
 

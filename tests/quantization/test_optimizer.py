@@ -1,5 +1,7 @@
 """Exact steps are held against onnxruntime, and the others against the error of a quantizer written out here."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -15,6 +17,7 @@ from prepfold.quantization.layers import QuantizedGraph
 from prepfold.quantization.objective import Objective
 from prepfold.quantization.optimizer.attention import balance_attention
 from prepfold.quantization.optimizer.biases import corrected
+from prepfold.quantization.optimizer.clipping import with_clips
 from prepfold.quantization.optimizer.ranges import best_ranges
 from prepfold.quantization.optimizer.rotation import rotate_streams
 from prepfold.quantization.optimizer.search import Search
@@ -186,3 +189,18 @@ def test_a_constant_along_the_width_is_no_bias():
     model = net.model(net.op("Add", net.conv(net.input([1, 3, 32, 32]), 3, 32), 9 * net.random(32)))
     graph = corrected(surveyed(model)[0], Plan(), PICTURES[:2], ())
     assert_close(run(model, UNSEEN), run(to_proto(graph), UNSEEN), 1e-2)
+
+
+def test_clips_hold_a_tensor_to_its_range_for_a_converter_that_takes_none():
+    net = Net(17)
+    x = net.conv(net.input(PICTURES[0]["image"].shape), 3, 8, name="logits")
+    model = net.model(net.conv(net.op("Tanh", x), 8, 4))
+    version = searched(model)[0].ranged
+    version = replace(version, plan=Plan(ranges={"logits": (-0.25, 0.5)}))
+    clipped = with_clips(version)
+    [inner] = run(
+        to_proto(replace(clipped.model.graph, body=replace(clipped.model.graph.body, outputs=("logits",)))),
+        9 * PICTURES[0]["image"],
+    )
+    assert not clipped.plan.ranges and clipped.exact
+    assert np.abs(inner).max() == 0.5

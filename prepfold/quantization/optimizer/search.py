@@ -47,8 +47,6 @@ class Search:
     keep: Collection[str] = ()
     """Nodes that no scale may pass."""
     price: float = PRICE
-    sets_ranges: bool = True
-    """Otherwise the vendor's calibrator does, for which they only stand in. Then no adjustment may lean on them."""
 
     def best(self, extra: float, is_exact: Callable[[Graph, Graph], bool], progress: Progress = iter) -> Version:
         """In int8 alone, with up to `extra` more traffic. `is_exact` verifies a body against its former self."""
@@ -148,11 +146,12 @@ class Search:
         found = gates.gates(model, version.surveyed, ranges, self._traffic(model))
         for gate in sorted(found, key=lambda each: -each.gain / each.extra):
             is_worth = gate.gain > max(self.price * gate.extra, _NOTABLE * version.noise / 10)
-            is_allowed = gate.extra <= extra and gate.product.label not in self.keep
-            if is_worth and is_allowed and self._is_legal(gates.split(model.graph, [gate])[0]):
+            if is_worth and gate.extra <= extra and gate.product.label not in self.keep:
                 chosen.append(gate)
                 extra -= gate.extra
-        return chosen
+        if self._is_legal(gates.split(model.graph, chosen)[0]):
+            return chosen
+        return [gate for gate in chosen if self._is_legal(gates.split(model.graph, [gate])[0])]
 
     def _refitted(self, version: Version) -> Version:
         """On all the pictures, and with clipping weighed as the held-out ones like it best."""
@@ -168,14 +167,14 @@ class Search:
     def _corrected(self, version: Version) -> Version:
         noise = weight_noise(version.model, version.surveyed)
         rounded = {name for name, each in noise.items() if each > _NOTABLE * version.noise}
-        graph = corrected(version.model, self._known(version), self.fitter.fitting, rounded)
+        graph = corrected(version.model, version.plan, self.fitter.fitting, rounded)
         what = f"biases corrected; layers whose weights are rounded by their effect: {len(rounded)}"
         return self._adjusted(version, graph, what if rounded else "biases corrected")
 
     def _recentred(self, version: Version) -> Version:
         """Where adjustments have moved the float outputs."""
         if version.exact and self.fitter.float_noise(version.model.graph) > version.noise / 5:
-            graph = recentred(version.model, self._known(version), self.fitter.body, self.fitter.fitting)
+            graph = recentred(version.model, version.plan, self.fitter.body, self.fitter.fitting)
             return self._adjusted(version, graph, "the outputs' mean error taken out") if graph else version
         return version
 
@@ -184,10 +183,6 @@ class Search:
         model = QuantizedGraph(graph, version.model.scheme)
         new = replace(version, model=model, noise=self.fitter.measure(model, version.plan))
         return after(version, new, what, is_exact=False) if new.noise < version.noise else version
-
-    def _known(self, version: Version) -> Plan:
-        """As much of its plan as the chip will follow."""
-        return version.plan if self.sets_ranges else Plan()
 
     def _is_better(self, new: Version, old: Version) -> bool:
         return new.noise + self.price * (new.extra - old.extra) < _WORTH * old.noise
