@@ -10,7 +10,6 @@ from prepfold.building.paths import BuildPaths
 from prepfold.conversion.lowered import LoweredModel, adjusted_path
 from prepfold.graph import Graph
 from prepfold.graph.storage import model_files
-from prepfold.inputs.feeds import calibration_set
 from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import Content, content_of
@@ -83,7 +82,7 @@ class Artifacts:
         settings, code, notes, samples = model.settings(spec), self.runners.code(model, spec), list[str](), {}
         if calibration:
             settings = _ready(settings)
-            samples = calibration_set(model.graph, model.job.target, calibration).files(paths.calibration)
+            samples = model.calibration_set(calibration).files(paths.calibration)
         if paths.artifact.exists() and paths.artifact.absolute() not in self.outputs.earlier:
             notes.append(f"{paths.artifact} was not compiled from these files. Run the vendor's command again.")
         report = code.added_to(model.report(paths.body, settings, None, notes))

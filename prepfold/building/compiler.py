@@ -4,7 +4,6 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 
 from prepfold.building.judging import Judge
@@ -14,13 +13,16 @@ from prepfold.conversion.compiling import compile_job, explained, stored_samples
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Array
 from prepfold.graph.runtime import RunError
-from prepfold.inputs.feeds import calibration_set
+from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.io.picture_sets import Sample
 from prepfold.options.keywords import Progress
 from prepfold.results import Accuracy, Attempt, CompiledLayer
 from prepfold.vendors.backend import Blob, ToolchainRun
 from prepfold.vendors.spec import ModelSpec
 from prepfold.vendors.toolchain import Toolchain
+
+SampleSets = Sequence[tuple[Sample, ...]]
+"""To simulate. Each goes through all the model's sizes before the next."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,14 +77,14 @@ class Compiler:
     def trial(self, change: str, model: LoweredModel, work: float = 1) -> Trial:
         """At a level that is quick enough for searching."""
         start, sets = time.monotonic(), [each for each in (self.tests, self.tuning_tests) if each]
-        samples = [sample for each in sets for sample in each.samples]
+        samples = [tuple(each.samples) for each in sets]
         run = self._run(model, self.toolchain.backend.quick_level or self.level, work, samples)
         figures: list[Accuracy | None] = [None, None]
         if run.simulations:
             outputs = iter(run.outputs())
             with suppress(RunError):  # The tail may fail on what the chip gives it.
                 for at, tests in enumerate(sets):
-                    figures[at] = self.judge.accuracy(model, tests, islice(outputs, len(tests.samples)))
+                    figures[at] = self.judge.accuracy(model, tests, outputs)
         return Trial(change, model, run, figures[0], round(time.monotonic() - start, 1), figures[1])
 
     @property
@@ -95,7 +97,7 @@ class Compiler:
         run = self._run(best.model, self.level, 1, ())
         return replace(best, change=change, run=run, seconds=round(time.monotonic() - start, 1))
 
-    def _run(self, model: LoweredModel, level: str | None, work: float, samples: Sequence[Sample]) -> ToolchainRun:
+    def _run(self, model: LoweredModel, level: str | None, work: float, samples: SampleSets) -> ToolchainRun:
         spec = BuildPaths(Path(self.paths.artifact.name)).spec(model, level)
         # Trials share their pictures, unless a cut takes an input away.
         for_calibrating, for_simulating = model.graph.inputs, (model.graph.inputs, tuple(samples))
@@ -109,18 +111,18 @@ class Compiler:
     def _calibration(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
         if not self.calibration:
             return ()
-        samples = calibration_set(model.graph, model.job.target, self.calibration)
+        samples = model.calibration_set(self.calibration)
         return self.toolchain.store(samples.files(Path(spec.calibration), self.progress))
 
-    def _samples(self, model: LoweredModel, spec: ModelSpec, samples: Sequence[Sample]) -> Sequence[Blob]:
+    def _samples(self, model: LoweredModel, spec: ModelSpec, samples: SampleSets) -> Sequence[Blob]:
         backend = self.toolchain.backend
         if not (backend.simulates and samples):
             return ()
-        tests = calibration_set(model.graph, model.job.target, samples)
 
-        def inputs(number: int) -> Iterator[Array]:
+        def inputs(tests: CalibrationSet, number: int) -> Iterator[Array]:
             for port, feeding in zip(spec.ports, tests.chosen, strict=True):
                 frame = tests.frame(feeding, number)
                 yield backend.simulator_input(port, frame, tests.tensor_of(feeding, frame))
 
-        return stored_samples(self.toolchain, [inputs(number) for number in range(len(tests.samples))])
+        sets = [each.calibration_set(some) for some in samples for each in model.at_each_size]
+        return stored_samples(self.toolchain, [inputs(each, n) for each in sets for n in range(len(each.samples))])

@@ -12,10 +12,10 @@ from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
 from prepfold.io.picture_sets import Sample
+from prepfold.quantization.overflow import FLOAT16_MAX
 from prepfold.quantization.statistics import Collector
 from prepfold.results import Accuracy, Build, Judgement
 
-_FLOAT16_MAX = 65504
 _PICTURES_TO_SEARCH = 4
 
 
@@ -92,7 +92,7 @@ def _first_overflow(model: LoweredModel, samples: Sequence[Sample]) -> str | Non
     tensors = [node.output for node in graph.body.nodes if graph.is_float(node.output)]
     ranges = Collector(graph, tensors).ranges(model.feeds(samples[:_PICTURES_TO_SEARCH]))
     for name, peak in zip(tensors, np.abs(ranges).max(axis=(0, 2)), strict=True):
-        if peak > _FLOAT16_MAX:
+        if peak > FLOAT16_MAX:
             where = graph.producers[name]
             return f"The first tensor beyond fp16's 65504 is {name!r}, of {where.op} {where.label!r}, at {peak:.3g}"
     return None

@@ -45,7 +45,7 @@ class Goal:
         if new_is_short != old_is_short:
             return old_is_short
         margin = max(each.margin for one in (new.accuracy, old.accuracy) for each in one.verdict.outputs)
-        if abs(lead := _headroom(new.accuracy) - _headroom(old.accuracy)) > max(margin, 0.01):
+        if abs(lead := new.accuracy.verdict.headroom - old.accuracy.verdict.headroom) > max(margin, 0.01):
             return lead > 0
         if abs(gain := new.accuracy.task_snr_db - old.accuracy.task_snr_db) > _ALIKE_DB:
             return gain > 0
@@ -56,8 +56,3 @@ def _losses(accuracy: Accuracy) -> list[float]:
     """As shares of what is allowed. Where the float model finds nothing, no candidate can show a gain."""
     judged = (each for each in accuracy.verdict.outputs if each.value is not None and each.needed)
     return [(1 - (each.value or 0)) / max(1 - each.needed, 1e-9) for each in judged]
-
-
-def _headroom(accuracy: Accuracy) -> float:
-    """By how much its weakest output passes."""
-    return min((each.value - each.needed for each in accuracy.verdict.outputs if each.value is not None), default=0)

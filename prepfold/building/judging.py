@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from math import ceil, log10
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import is_picture_file, read_picture
 from prepfold.quantization.objective import error_weights, typical, weighted_noise
 from prepfold.quantization.statistics import Tensors
-from prepfold.results import Accuracy, Judgement, LabelScore, OutputJudgement, TaskAgreement
+from prepfold.results import Accuracy, Judgement, LabelScore, OutputJudgement, ShapeJudgement, TaskAgreement
 from prepfold.tasks.base import Match, Outputs, Task, View
 from prepfold.tasks.dense import Dense
 from prepfold.tasks.fidelity import Fidelity
@@ -35,9 +36,16 @@ class Judge:
     """With the reason for each."""
     min_agreement: float | None = None
     truths: Mapping[Task, Mapping[Path, Any]] = field(default_factory=dict)
+    others: Sequence["Judge"] = ()
+    """For the model's smaller sizes."""
 
     @staticmethod
     def of(model: LoweredModel, tests: TestSet, min_agreement: float | None, labels: Path | None) -> "Judge":
+        first, *others = (Judge._of_one_size(each, tests, min_agreement, labels) for each in model.at_each_size)
+        return replace(first, others=others)
+
+    @staticmethod
+    def _of_one_size(model: LoweredModel, tests: TestSet, min_agreement: float | None, labels: Path | None) -> "Judge":
         reference, some = FloatModel(model), tests.originals[:: ceil(len(tests.originals) / _PICTURES_TO_RECOGNIZE)]
         tasks = reference.tasks(model.feeds(some, reference.graph))
         if tests.source == "synthetic":
@@ -57,7 +65,21 @@ class Judge:
         return {name: each for task in self.tasks for name, each in task.emphasis(outputs).items()}
 
     def accuracy(self, model: LoweredModel, tests: TestSet, chip_outputs: Iterable[Tensors]) -> Accuracy:
-        """`chip_outputs` are the body's, for each sample. They go through the tail."""
+        """`chip_outputs` are the body's, for each size and sample. Of several sizes, the worst counts."""
+        outputs, judges = iter(chip_outputs), list(zip((self, *self.others), model.at_each_size, strict=True))
+        every = [judge._accuracy(each, tests, islice(outputs, len(tests.samples))) for judge, each in judges]
+        worst = min(every, key=lambda each: (each.verdict.passed, each.verdict.headroom))
+        if not self.others:
+            return worst
+        sizes = tuple(judge._at_size(each.verdict) for (judge, _), each in zip(judges, every, strict=True))
+        return replace(worst, verdict=replace(worst.verdict, shapes=sizes))
+
+    def _at_size(self, verdict: Judgement) -> ShapeJudgement:
+        graph = self.reference.graph
+        shapes = {name: tuple(map(int, graph.shape(name) or ())) for name in graph.inputs}
+        return ShapeJudgement(inputs=shapes, passed=verdict.passed, outputs=verdict.outputs)
+
+    def _accuracy(self, model: LoweredModel, tests: TestSet, chip_outputs: Iterable[Tensors]) -> Accuracy:
         matches: defaultdict[Task, list[Match]] = defaultdict(list)
         labelled: defaultdict[Task, list[tuple[Any, Any]]] = defaultdict(list)
         fidelity, worst, broken = Fidelity(), WorstPictures(self.reference), set[str]()

@@ -18,7 +18,6 @@ from prepfold.quantization.optimizer.search import Search
 from prepfold.quantization.optimizer.versions import Fitter, Version
 from prepfold.quantization.plan import Plan
 from prepfold.results import Change, Check, TuningStep
-from prepfold.vendors.registry import vendor_of
 from prepfold.verification.compare import compare
 
 _PASS = "reshape-for-int8"
@@ -46,7 +45,7 @@ class Optimizer:
         return self.search.best(extra, self._is_exact, self.source.progress)
 
     def lowered(self, version: Version) -> LoweredModel:
-        model, takes_ranges = self.model, vendor_of(self.model.job.target).takes_ranges
+        model, takes_ranges = self.model, self.model.takes_ranges
         if takes_ranges:
             plan = with_extremes(version.plan, version.model, model.feeds(self.source.pictures.calibration))
         else:

@@ -1,7 +1,7 @@
 """The pictures of a build. Calibration, tuning and the verdict each have their own."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
@@ -10,11 +10,12 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from prepfold.errors import InputError
-from prepfold.graph import Array
+from prepfold.graph import Array, Graph
 from prepfold.io.picture_sets import PictureSet, Sample
 from prepfold.io.pictures import is_picture_file, read_picture
 from prepfold.io.reading import read_arrays
-from prepfold.verification.probes import synthetic_picture
+from prepfold.passes.cutting.end import is_side_input
+from prepfold.verification.probes import Probes, synthetic_picture
 
 _FEWEST_TO_SPARE = 24
 _EVERY, _MOST_HELD_OUT = 4, 48
@@ -64,7 +65,7 @@ class Pictures:
     tests: TestSet
 
     @staticmethod
-    def of(calibration: PictureSet, images: PictureSet, scratch: Path) -> "Pictures":
+    def of(calibration: PictureSet, images: PictureSet, synthetic: Callable[[], Sample]) -> "Pictures":
         samples = calibration.samples
         if unseen := images.without(calibration).samples:
             return Pictures(samples, TestSet("images", unseen))
@@ -74,8 +75,7 @@ class Pictures:
             return Pictures(kept, TestSet("held-out", samples[step - 1 :: step]))
         if samples:
             return Pictures(samples, TestSet("altered", samples))
-        path = _saved(scratch / "synthetic.png", Image.fromarray(synthetic_picture()))
-        return Pictures((), TestSet("synthetic", [(path,)]))
+        return Pictures((), TestSet("synthetic", [synthetic()]))
 
     def for_tuning(self, folder: Path) -> tuple[list[Sample], TestSet]:
         """Samples to fit on, and others to choose by. Choices by the former would favour a tight fit."""
@@ -85,6 +85,19 @@ class Pictures:
             held_out = TestSet("altered", every)
         fitting = TestSet("images", _spread([each for each in every if each not in held_out.unseen], _TO_FIT_ON))
         return fitting.filled(_TO_FIT_ON, folder, seed=1).samples, held_out.filled(_TO_CHOOSE_BY, folder, seed=2)
+
+
+def synthetic_sample(graph: Graph, pictures: Collection[str], probes: Probes, folder: Path) -> Sample:
+    """One picture, and a probe's values for the other inputs."""
+    picture = saved(folder / "synthetic.png", Image.fromarray(synthetic_picture()))
+    if all(name in pictures or is_side_input(graph, name) for name in graph.inputs):
+        return (picture,)
+    [values] = probes.typical(graph)[0]
+    files = (
+        picture if name in pictures else saved(folder / f"synthetic.{at}.npy", values[name])
+        for at, name in enumerate(graph.inputs)
+    )
+    return tuple(files)
 
 
 def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
@@ -97,18 +110,18 @@ def _copy(file: Path, stem: Path, seed: list[int]) -> Path:
     """The files of one sample share a seed, so that a stereo pair stays one. A raw frame is used as it is."""
     rng = np.random.default_rng(seed)
     if is_picture_file(file):
-        return _saved(stem.with_suffix(".jpg"), _altered(read_picture(file), rng))
+        return saved(stem.with_suffix(".jpg"), _altered(read_picture(file), rng))
     if file.suffix.lower() != ".npy":
         return file
     *tensors, array = read_arrays(file)
     if tensors:  # A sample of a calibration set, with its picture.
-        return _saved(stem.with_suffix(".png"), _altered(array, rng))
+        return saved(stem.with_suffix(".png"), _altered(array, rng))
     if array.size <= _MOST_SETTINGS:
         return file
-    return _saved(stem.with_suffix(".npy"), np.roll(array, rng.integers(1, 4), axis=int(np.argmax(array.shape))))
+    return saved(stem.with_suffix(".npy"), np.roll(array, rng.integers(1, 4), axis=int(np.argmax(array.shape))))
 
 
-def _saved(path: Path, content: Image.Image | Array) -> Path:
+def saved(path: Path, content: Image.Image | Array) -> Path:
     stream = io.BytesIO()  # Pillow overlooks a short write to a file.
     if isinstance(content, Image.Image):
         content.save(stream, "JPEG" if path.suffix == ".jpg" else "PNG", quality=95, subsampling=0)

@@ -49,7 +49,7 @@ def _delivered(
         problem = "its results are unchecked, since nothing was simulated or its tail does not run on them"
     elif not verdict.passed:
         problem = what_was_lost(verdict, trial.model, attempts.source.pictures, bool(candidates))
-    elif trial.cpu_layers and target.on_cpu and target.on_cpu.status == "unsupported":
+    elif trial.cpu_layers and target.on_cpu and target.refuses_cpu_layers:
         ops = ", ".join(dict.fromkeys(each.op_type for each in trial.cpu_layers))
         problem = f"it has {ops} on the CPU. {target.on_cpu.reason} Replace that, or end the model before it with --cut"
         verdict = replace(verdict, passed=False)

@@ -2,25 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from prepfold.building.judging import Judge
-from prepfold.building.pictures import Pictures, TestSet
+from prepfold.building.pictures import Pictures, TestSet, synthetic_sample
+from prepfold.building.states import States
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
 from prepfold.graph.halves import joined
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
+from prepfold.graph.sizes import largest_size, shape_at, with_input_shapes
 from prepfold.graph.storage import ModelLike, tail_beside
 from prepfold.inputs.feeding import fed_from_arrays
-from prepfold.inputs.of_model import check_described, pinned_shapes
+from prepfold.inputs.of_model import check_described, inputs_of, pinned_shapes
 from prepfold.io.picture_sets import PictureSet, Sample
 from prepfold.io.reading import PathLike
 from prepfold.options import values
 from prepfold.options.keywords import Progress
 from prepfold.options.request import Request
+from prepfold.passes.approximate_weights import approximate_weights
 from prepfold.passes.base import Pass
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.user import UserPass, user_passes
@@ -28,7 +31,8 @@ from prepfold.quantization.layers import QuantizedGraph
 from prepfold.quantization.marking import with_extremes
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.scores import score_ranges
-from prepfold.vendors.registry import vendor_of
+from prepfold.results import TuningStep
+from prepfold.verification.compare import compare
 
 _PROBED_PICTURES = 2
 """Verification has probes of its own; the rest of the pictures are for the simulator."""
@@ -66,17 +70,23 @@ class SourceModel:
         job = make_job(original, request, probed, has_tail=tail is not None)
         tensors = fed_from_arrays(original.inputs, (*calibration.samples, *images.samples))
         check_described(original, request, job.record.inputs, tensors)
-        pictures, notes = (
-            Pictures.of(calibration, images, scratch),
-            calibration.notes + images.without(calibration).notes,
-        )
+        notes, pinned = calibration.notes + images.without(calibration).notes, with_input_shapes(original, job.shapes)
+        if {len(each) for each in (*calibration.samples, *images.samples)} == {1} and (
+            states := States.of(pinned, job)
+        ):
+            calibration, images = states.added_to(calibration, scratch / "c"), states.added_to(images, scratch / "i")
+            notes.append(states.note)
+        takers = {*job.described, *(name for name, each in inputs_of(pinned, {}).items() if each.is_picture)}
+        pictures = Pictures.of(calibration, images, partial(synthetic_sample, pinned, takers, job.probes, scratch))
         return SourceModel(original, tail, job, user_passes(passes, job.probes), pictures, scratch, notes, progress)
 
     def lowered(self, job: Job | None = None) -> LoweredModel:
         """With ranges that do not cap its scores, where the vendor takes ranges."""
         model = LoweredModel.of(self.original, job or self.job, self.own, self.tail, self.progress)
         body, target, samples = model.graph, model.job.target, self.pictures.calibration
-        if target.precision != "int8" or not vendor_of(target).takes_ranges or is_quantized(body) or not samples:
+        if is_quantized(body):
+            return _with_all_weights_quantized(model)
+        if target.precision != "int8" or not model.takes_ranges or not samples:
             return model
         if Plan.of(body).calibrator:  # It chooses every range.
             return model
@@ -111,11 +121,26 @@ class SourceModel:
         return judge, self.pictures.tests.filled(judge.pictures, self.scratch)
 
 
+def _with_all_weights_quantized(model: LoweredModel) -> LoweredModel:
+    job = model.job
+    outcome = approximate_weights(model.graph, replace(job, request=replace(job.request, allow_approximate=True)))
+    if not outcome.changes:
+        return model
+    [check] = compare(model.graph, [outcome.graph], job.probes, approximate=True)
+    layers = ", ".join(each.node for each in outcome.changes)
+    change = (
+        f"the float weights of {layers} quantized, which moves the outputs by {check.output_error or 0:.1e} at most"
+    )
+    return replace(
+        model, adjusted=outcome.graph, steps=(TuningStep(change=change, exact=False, gain_db=0, extra_traffic=0),)
+    )
+
+
 def with_static_shapes(graph: Graph, request: Request) -> Request:
     """Compilers need them. A dynamic batch is 1."""
     shapes = dict(pinned_shapes(graph, request))
     for name in graph.inputs:
-        shape = shapes.get(name, graph.shape(name))
+        shape = shapes.get(name, shape_at(graph.shape(name), largest_size(graph)))
         if shape is None or not is_static(shape[1:]):
             raise InputError(f"The compiler needs the size of {name!r}. Pin it, as in --input-shape 1,3,640,640.")
         if not is_static(shape):

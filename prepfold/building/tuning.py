@@ -12,7 +12,6 @@ from prepfold.graph.runtime import RunError
 from prepfold.quantization.optimizer.versions import Version
 from prepfold.quantization.plan import Plan
 from prepfold.results import Candidate
-from prepfold.vendors.registry import vendor_of
 
 _QUICK = 2.0
 """A calibrator's time in plain builds. Slower ones are tried only with --timeout, which then limits each candidate."""
@@ -71,16 +70,15 @@ class Tuner:
         version = within_cost(optimizer.best, None, 0)
         if version.exact and self._winner is self.tried[0][0]:  # The vendor does not bear out the adjustments.
             self._try_version(optimizer, version := version.exact)
-        target, (_, last) = plain.job.target, self.tried[-1]
-        can_widen = target.scheme.wide != "none" and vendor_of(target).takes_wide
-        if can_widen and not last.refused and not self.goal.is_met(self._winner.tuning):
+        _, last = self.tried[-1]
+        if plain.takes_wide and not last.refused and not self.goal.is_met(self._winner.tuning):
             within_cost(lambda extra: optimizer.search.widened(version, extra), version, (last.cost or 1) - 1)
 
     def _recalibrate(self, plain: LoweredModel) -> None:
         """A vendor's calibrator stands in for ranges of our own, so where it takes those it competes with them."""
         base, candidate = next(each for each in self.tried if each[0] is self._winner)
         model, changes, cost = base.model, [candidate.change], candidate.cost
-        if vendor_of(plain.job.target).takes_ranges or base is self.tried[0][0]:
+        if plain.takes_ranges or base is self.tried[0][0]:
             model, changes, cost = plain, [], 1
             ours, usual = base.tuning, self.tried[0][0].tuning
             is_sound = ours and ours.verdict.passed and not self.goal.gate.short_of_snr(ours)

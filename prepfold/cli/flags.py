@@ -61,7 +61,12 @@ description = _group(
     _flag("--anchor", "center|top-left|X,Y", "Where the frame's corner goes. [center]"),
     _flag("--pad-value", "V", "The pixel value around a letterboxed frame. [114]"),
     _flag("--input", "NAME", "Which input these flags describe. Repeatable.", multiple=True),
-    _flag("--input-shape", "[NAME:]N,C,H,W", "Pin dynamic dimensions. Repeatable.", multiple=True),
+    _flag(
+        "--input-shape", "[NAME:]N,C,H,W", "The input's shape. Several give one artifact for them all.", multiple=True
+    ),
+    _flag(
+        "--set-input", "NAME=VALUE", "Make an input a constant: numbers, or an .npy file. Repeatable.", multiple=True
+    ),
 )
 target = _flag("--target", "T", "A chip from `prepfold targets`, or a TOML file. audit takes several.", multiple=True)
 precision = _flag("--precision", "int8|fp16", "How the vendor will compile. [int8 where the chip has it]")

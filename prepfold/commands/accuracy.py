@@ -13,8 +13,9 @@ from prepfold.building.source import NO_CALIBRATION, SourceModel, with_static_sh
 from prepfold.errors import InputError
 from prepfold.graph.patterns import is_quantized
 from prepfold.graph.runtime import RunError
-from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.inputs.of_model import with_training_file
+from prepfold.graph.sizes import sizes_of
+from prepfold.graph.storage import ModelLike
+from prepfold.inputs.opening import opened
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options import values
@@ -44,15 +45,16 @@ def accuracy(
     The model is converted as by `convert`. The pictures, `labels` and `min_agreement` are as for `build`,
     and so is the verdict. No vendor's tool runs.
     """
-    request, original = read_options(options), load_graph(model)
+    original, request = opened(model, read_options(options), feeds_pictures=True)
     if not request.only_target:
         raise InputError("A forecast needs a chip. Add --target; `prepfold targets` lists them.")
     if request.precision not in (None, "int8"):
         raise InputError(f"A forecast is for int8. Leave out --precision {request.precision}.")
     if is_quantized(original):
         raise InputError("The model is quantized already. Give the float one, or compare the two with `verify`.")
-    request = with_training_file(request, original, model, feeds_pictures=True)
-    calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
+    if sizes_of(original):
+        raise InputError("A forecast is for one shape at a time. Give one --input-shape.")
+    calibrating, testing = (PictureSet.of(values.listed(each), request.is_fed) for each in (calibration, images))
     if not calibrating.samples:
         raise InputError(f"{NO_CALIBRATION}.")
     request = with_static_shapes(original, request)

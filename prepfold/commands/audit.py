@@ -12,8 +12,8 @@ from prepfold.conversion.overruling import ask_compiler, check_compiler
 from prepfold.conversion.settings_file import check_file
 from prepfold.conversion.summary import assess
 from prepfold.errors import InputError
-from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.inputs.of_model import with_training_file
+from prepfold.graph.storage import ModelLike
+from prepfold.inputs.opening import opened
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options import values
@@ -53,8 +53,7 @@ def audit(
     request = replace(read_options(given, TOOLCHAIN), vendor_options=own)
     if not request.target:
         raise InputError("An audit needs a chip. Add --target; `prepfold targets` lists them.")
-    graph = load_graph(model)
-    request = with_training_file(request, graph, model)
+    graph, request = opened(model, request)
     # With a file, the model is judged as it is, and the flags only help to read the file.
     plain = replace(request, from_file=None, descriptions={}) if request.from_file else request
     pictures = PictureSet.of(images).files

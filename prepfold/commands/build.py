@@ -21,8 +21,8 @@ from prepfold.building.source import NO_CALIBRATION, SourceModel, with_static_sh
 from prepfold.errors import InputError
 from prepfold.graph import Graph
 from prepfold.graph.patterns import is_quantized
-from prepfold.graph.storage import ModelLike, load_graph
-from prepfold.inputs.of_model import with_training_file
+from prepfold.graph.storage import ModelLike
+from prepfold.inputs.opening import opened
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options import values
@@ -74,8 +74,7 @@ def build(
     if not request.only_target:
         raise InputError("A build needs a chip. Add --target; `prepfold targets` lists them.")
     chip, paths = read_target(request.only_target, request.precision)[0], BuildPaths(Path(output))
-    backend, original = backend_of(chip), load_graph(model)
-    request = with_training_file(request, original, model, feeds_pictures=True)
+    backend, (original, request) = backend_of(chip), opened(model, request, feeds_pictures=True)
     level, gate = (
         _level(backend, optimize),
         Gate(strict, min_snr, Baseline.read(baseline, chip.name) if baseline else None),
@@ -87,7 +86,7 @@ def build(
         )
     if paths.artifact.suffix.lower() == ".onnx":
         raise InputError(f"-o names the chip's own model, such as {paths.beside(vendor_of(chip).model_suffix)}.")
-    calibrating, testing = (PictureSet.of(values.listed(each)) for each in (calibration, images))
+    calibrating, testing = (PictureSet.of(values.listed(each), request.is_fed) for each in (calibration, images))
     pictures = [*testing.files, *calibrating.files]
     runners = Runners.of(runner, paths.artifact, pictures)
     inputs = [model, labels, baseline, *original.data_files, *request.files, *pictures, *pass_files(passes)]

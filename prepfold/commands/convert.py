@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.conversion.overruling import ask_compiler, check_compiler
 from prepfold.errors import InputError
-from prepfold.graph.storage import ModelLike, load_graph, tail_beside, tail_path
-from prepfold.inputs.of_model import with_training_file
+from prepfold.graph.storage import ModelLike, tail_beside, tail_path
+from prepfold.inputs.opening import opened
 from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
@@ -46,9 +46,7 @@ def convert(
     Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully or
     one of `passes` changes the results.
     """
-    request = read_options(options, TOOLCHAIN)
-    original = load_graph(model)
-    request = with_training_file(request, original, model, feeds_pictures=bool(runner))
+    original, request = opened(model, read_options(options, TOOLCHAIN), feeds_pictures=bool(runner))
     pictures = PictureSet.of(images)
     sources = [model, *original.data_files, *request.files, *images, *pictures.files, *pass_files(passes)]
     path = None if output is None else Path(output)

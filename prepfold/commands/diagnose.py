@@ -29,10 +29,10 @@ from prepfold.graph import Array, Graph
 from prepfold.graph.halves import joined
 from prepfold.graph.ops import RESIZE_OPS
 from prepfold.graph.runtime import RunError
-from prepfold.graph.storage import ModelLike, load_graph, load_tail, tail_beside
+from prepfold.graph.storage import ModelLike, load_tail, tail_beside
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.inputs.file_reading import doubts_about_file
-from prepfold.inputs.of_model import with_training_file
+from prepfold.inputs.opening import opened
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.pictures import read_picture
 from prepfold.io.reading import PathLike
@@ -86,9 +86,7 @@ def diagnose(
     For a model that was cut, the outputs may be the body's or those of its `tail`, by default the one beside it.
     `NAME=` may also name any tensor inside the model.
     """
-    request = read_options(options)
-    graph = load_graph(model)
-    request = with_training_file(request, graph, model, feeds_pictures=True)
+    graph, request = opened(model, read_options(options), feeds_pictures=True)
     chip = chip_for(graph, request)
     inputs = feedings(graph, request, chip)
     shots = _shots(inputs, values.listed(images))

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from prepfold.errors import InputError
 from prepfold.graph import Array
-from prepfold.graph.storage import ModelLike, load_graph
+from prepfold.graph.storage import ModelLike
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.describing import check_names
 from prepfold.inputs.feeding import Feeding, chip_for, feedings, the_input
 from prepfold.inputs.file_reading import doubts_about_file
-from prepfold.inputs.of_model import with_training_file
+from prepfold.inputs.opening import opened
 from prepfold.io.outputs import Outputs, write_output
 from prepfold.io.picture_sets import PictureSet, is_picture_set
 from prepfold.io.reading import PathLike
@@ -42,11 +42,9 @@ def pack(
     `native` gives the NPU's own buffer; `attributes` is the line that the vendor's demos print for the tensor.
     For a folder or a `dataset.txt`, `output` becomes a calibration set, and `progress` wraps the list of its pictures.
     """
-    request = read_options(options)
-    graph = load_graph(model)
-    request = with_training_file(request, graph, model, feeds_pictures=True)
+    graph, request = opened(model, read_options(options), feeds_pictures=True)
     chip = chip_for(graph, request)
-    pictures = PictureSet.of([image] if is_picture_set(Path(image)) else [])
+    pictures = PictureSet.of([image] if is_picture_set(Path(image)) else [], request.is_fed)
     inputs, doubts = feedings(graph, request, chip, pictures.samples), doubts_about_file(request, graph.inputs)
     sources = [model, image, *graph.data_files, *request.files]
     if pictures.samples:

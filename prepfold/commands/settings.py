@@ -50,11 +50,10 @@ def settings(
     if model is None:
         graph, record, request = None, Record(), _without_model(request)
     else:
-        from prepfold.graph.storage import load_graph
-        from prepfold.inputs.of_model import with_training_file
+        from prepfold.inputs.opening import opened
 
-        graph = load_graph(model)
-        record, request = Record.of(graph.metadata), with_training_file(request, graph, model, feeds_pictures=True)
+        graph, request = opened(model, request, feeds_pictures=True)
+        record = Record.of(graph.metadata)
     chip = None
     if request.only_target:
         chip, _ = read_target(request.only_target, request.precision)

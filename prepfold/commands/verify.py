@@ -10,8 +10,10 @@ from prepfold.errors import InputError
 from prepfold.graph import is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.graph.halves import joined
+from prepfold.graph.sizes import sizes_of
 from prepfold.graph.storage import ModelLike, load_graph, load_tail
-from prepfold.inputs.of_model import describe_model, pinned_shapes, with_training_file
+from prepfold.inputs.of_model import describe_model, pinned_shapes
+from prepfold.inputs.opening import opened
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options.keywords import Options, Progress
@@ -45,9 +47,8 @@ def verify(
     `outputs_only` is for models from other tools, whose inner tensors may share a name but not a meaning.
     A model that was cut is run with its `tail`, which by default is the one beside its file.
     """
-    request = read_options(options)
-    reference, candidate = load_graph(original), load_graph(converted)
-    request = with_training_file(request, reference, original)
+    candidate = load_graph(converted)
+    reference, request = opened(original, read_options(options), described=Record.of(candidate.metadata).inputs)
     if tail is not None or candidate.metadata.get(TAIL_KEY) != reference.metadata.get(TAIL_KEY):
         found = load_tail(candidate, converted, tail)
         candidate = joined(candidate, found) if found else candidate
@@ -62,17 +63,19 @@ def verify(
     ) - set(record.inputs):
         raise InputError(
             "The second model was not converted from the first: their inputs, outputs or preprocessing differ. "
-            "Give the original first"
+            "Give the original first, with the --set-input that it was converted with"
             + (", and the tail that was written with the body." if candidate.tail_nodes else ".")
         )
     candidate = candidate.with_metadata(METADATA_KEY, record.to_text())
+    if sizes_of(candidate) and not sizes_of(reference):
+        raise InputError("The second model takes several shapes. Give each --input-shape that it was converted with.")
     pinned = {
         name: _as_converted(shape, name, record)
         for name, shape in shapes.items()
         if not is_static(candidate.shape(name))
     }
     candidate = pin_shapes(candidate, Job(shapes=pinned)).graph
-    probes = Probes(record.inputs, PictureSet.of(images).files, progress=progress)
+    probes = Probes(record.inputs, PictureSet.of(images).files, progress=progress, sizes=sizes_of(candidate))
     [check] = compare(reference, [candidate], probes, inner=not outputs_only, foreign=True)
     if check.passed and NO_RESPONSE in check.unverified:
         return replace(check, passed=False, problem=NO_RESPONSE)

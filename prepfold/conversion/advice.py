@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from prepfold.graph import Graph, is_static
-from prepfold.passes.cutting.end import End
+from prepfold.graph.patterns import steering_inputs
+from prepfold.passes.cutting.end import End, is_side_input
 from prepfold.results import Finding
 
 _BEFORE_EXPORTING = {
@@ -21,7 +22,9 @@ _BEFORE_EXPORTING = {
     "Mish Softplus Elu Selu Celu Softsign": "Train with Relu, HardSwish or SiLU in its place.",
     "Transpose Reshape": "It comes from the model's own layout. A smaller input, or a variant that stays in NCHW "
     "without windows or attention, avoids it.",
-    "If Loop Scan": "Export with fixed sizes, so that the exporter resolves the branch or unrolls the loop.",
+    "DeformConv": "It samples at places that the model computes, which has no form on an NPU. Train with a plain Conv.",
+    "Greater GreaterOrEqual Less LessOrEqual": "Try --allow-approximate, which makes the step a steep ramp.",
+    "If Loop Scan": "Export with a fixed number of trips, and with branches whose results have one shape.",
     "LSTM GRU RNN": "Cut before it with --cut TENSOR, and run the rest on the host.",
 }
 _BY_OP = {op: text for ops, text in _BEFORE_EXPORTING.items() for op in ops.split()}
@@ -38,8 +41,13 @@ def with_advice(findings: Sequence[Finding], graph: Graph, is_cut: bool) -> list
             return None
         if each.op_type == "Reshape" and node.op in ("Gemm", "MatMul") and node.output in graph.outputs:
             return "The compiler adds it to hand over the last layer's result. It computes nothing, and may stay."
+        if (steering := steering_inputs(graph, node)) and all(is_side_input(graph, name) for name in steering):
+            flags = " ".join(f"--set-input {name}=VALUE" for name in steering)
+            return f"It depends on the value of an input. Make that a constant: {flags}."
         if node in end:
             return "No layer with weights follows it, so --cut auto can leave it to the host."
+        if each.status == "unsupported" and not is_cut:
+            return "--cut auto ends the NPU's model before it, and leaves the rest to the host."
         if not all(is_static(graph.shape(name)) for name in graph.inputs):
             return "Pin the input's size with --input-shape: most rewrites need it."
         return _BY_OP.get(each.op_type, _OTHERWISE)

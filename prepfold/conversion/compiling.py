@@ -9,6 +9,7 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph, is_static
+from prepfold.graph.sizes import largest_size, shape_at
 from prepfold.graph.storage import model_files
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.feeding import Feeding
@@ -69,7 +70,7 @@ def simulate(
     for files, tensors in zip(arrays, calibration, strict=True):
         for file, name in zip(files, graph.inputs, strict=True):
             np.save(file, tensors[name])
-    as_they_are = [Feeding(port.name, port.shape, port.dtype, None, None, Description()) for port in spec.ports]
+    as_they_are = [Feeding(port.name, ("any",), port.dtype, None, None, Description()) for port in spec.ports]
     stored = toolchain.store(CalibrationSet(as_they_are, target, arrays).files(Path(spec.calibration)))
     convert = toolchain.backend.simulator_input
     samples = [[convert(port, each[port.name], each[port.name]) for port in spec.ports] for each in inputs]
@@ -84,7 +85,7 @@ def with_node_names(graph: Graph) -> Graph:
 def _noise(graph: Graph) -> Tensors:
     samples = {}
     for number, name in enumerate(graph.inputs):
-        shape = graph.shape(name)
+        shape = shape_at(graph.shape(name), largest_size(graph))
         if shape is None or not is_static(shape):
             raise InputError(f"The compiler needs the shape of input {name!r}. Pin it with --input-shape.")
         highest = 255 if graph.is_float(name) else 1  # 0 is an index that always exists.

@@ -11,9 +11,12 @@ from prepfold.errors import InputError, Refusal
 from prepfold.graph import Graph
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.graph.halves import joined
+from prepfold.graph.inference import infer
 from prepfold.graph.proto import to_proto
 from prepfold.graph.shapes import shape_text
+from prepfold.graph.sizes import Lengths, at_size
 from prepfold.graph.storage import model_files, tail_path
+from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.feeds import Feeds, calibration_set
 from prepfold.inputs.file_reading import doubts_about_file
 from prepfold.inputs.stage import measure_rounding, spec_for
@@ -47,6 +50,8 @@ class LoweredModel:
     adjusted: Graph | None = None
     """The body with weights that suit int8 better, and so with other float results. It has its own plan."""
     steps: tuple[TuningStep, ...] = ()
+    size: Lengths | None = None
+    """Of several, the one at which it is fed, if not the largest."""
 
     @staticmethod
     def of(
@@ -75,7 +80,22 @@ class LoweredModel:
     @property
     def prepared(self) -> Graph:
         """The whole model, with its own inputs."""
-        return self.run.prepared
+        if not self.job.sizes:
+            return self.run.prepared
+        return infer(at_size(self.run.prepared, self.size or self.job.sizes[0]))
+
+    @property
+    def at_each_size(self) -> list["LoweredModel"]:
+        return [replace(self, size=each) for each in self.job.sizes] or [self]
+
+    @property
+    def takes_ranges(self) -> bool:
+        return vendor_of(self.job.target).takes_ranges and not self.job.sizes
+
+    @property
+    def takes_wide(self) -> bool:
+        target = self.job.target
+        return target.scheme.wide != "none" and vendor_of(target).takes_wide and not self.job.sizes
 
     @property
     def cut(self) -> Cut:
@@ -87,7 +107,10 @@ class LoweredModel:
 
     def feeds(self, samples: Sequence[Sample], graph: Graph | None = None) -> Feeds:
         """For the body, or for another version of the model."""
-        return Feeds(calibration_set(self.graph, self.job.target, samples), self.job.probes, graph or self.graph)
+        return Feeds(self.calibration_set(samples), self.job.probes, graph or self.graph)
+
+    def calibration_set(self, samples: Sequence[Sample]) -> CalibrationSet:
+        return calibration_set(self.graph, self.job.target, samples, self.size)
 
     def spec(self, output: Path | None) -> ModelSpec:
         file = output.with_suffix(vendor_of(self.job.target).suffix) if output else None
@@ -130,7 +153,9 @@ class LoweredModel:
         self, output: Path | None, settings: Settings | None, compilation: CompilerReport | None, notes: Sequence[str]
     ) -> Conversion:
         job, request, graph, cut, outcomes = self.job, self.job.request, self.graph, self.cut, self.run.outcomes
-        before, after = (Judged(each, replace(job.target, observed={}), cut.ruin) for each in (self.prepared, graph))
+        before, after = (
+            Judged(each, replace(job.target, observed={}), cut.ruin) for each in (self.run.prepared, self.compiled)
+        )
         assessment, findings = assess(request, before, after, after.findings(), compilation, graph)
         return Conversion(
             output=str(output) if output else None,

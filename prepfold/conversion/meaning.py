@@ -9,6 +9,7 @@ from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Graph
 from prepfold.graph.halves import joined
 from prepfold.graph.runtime import Session
+from prepfold.graph.sizes import at_size
 from prepfold.inputs.feeding import Feeding, feedings
 from prepfold.inputs.statements import statement
 from prepfold.options.request import Request
@@ -37,7 +38,9 @@ class FloatModel:
 
     @property
     def batch(self) -> int:
-        return self.picture.batch if self.picture else 1
+        """The frames of a clip have one answer together, and count as one picture."""
+        count = self.picture.batch if self.picture else 1
+        return count if any((self.graph.shape(name) or ())[:1] != (1,) for name in self.graph.outputs) else 1
 
     def tasks(self, samples: Iterable[Tensors]) -> dict[Task, str]:
         """With the reason for each."""
@@ -54,7 +57,7 @@ class FloatModel:
     @cached_property
     def picture(self) -> Feeding | None:
         """The first input that takes one."""
-        inputs = feedings(self.model.graph, Request(), self.model.job.target).values()
+        inputs = feedings(at_size(self.model.graph, self.model.size or {}), Request(), self.model.job.target).values()
         return next((each for each in inputs if each.description and each.description.model_size), None)
 
     def view(self, size: tuple[int, int]) -> View:

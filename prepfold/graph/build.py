@@ -1,7 +1,7 @@
 """Drafting new nodes at the model's own opset, and putting drafts into a graph."""
 
-from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, cast
@@ -49,6 +49,7 @@ class Builder:
         self.bypassed: list[Node] = []
         """Earlier nodes whose work it does again, so that they are left without a reader."""
         self._names: set[str] = set()
+        self._numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
         self.graph = replace(
             graph, constants=Overlay(self.constants, graph.constants), types=Overlay(self.types, graph.types)
         )
@@ -60,7 +61,7 @@ class Builder:
         return [node for node in self.nodes if node.output not in self.aliases]
 
     def fresh(self, hint: str) -> str:
-        names = (f"{self.prefix}/{hint}{f'_{n}' if n else ''}" for n in count())
+        names = (f"{self.prefix}/{hint}{f'_{n}' if n else ''}" for n in self._numbers[hint])
         name = next(name for name in names if not self._is_taken(name))
         self._names.add(name)
         return name
@@ -230,18 +231,18 @@ def renamed(node: Node, names: Mapping[str, str], outputs: bool = False) -> Node
     return node
 
 
-def with_names(graph: Graph, names: Mapping[str, str]) -> Graph:
+def renamed_block(block: Block, names: Mapping[str, str]) -> Block:
     """With other names for some tensors, at any depth."""
+    nodes = (renamed(node, names, outputs=True) for node in block.nodes)
+    inputs, outputs = (tuple(names.get(name, name) for name in some) for some in (block.inputs, block.outputs))
+    inner = tuple(node.with_blocks(lambda each: renamed_block(each, names)) for node in nodes)
+    return replace(block, nodes=inner, inputs=inputs, outputs=outputs)
 
-    def spelt(some: Iterable[str]) -> tuple[str, ...]:
-        return tuple(names.get(name, name) for name in some)
 
+def with_names(graph: Graph, names: Mapping[str, str]) -> Graph:
     def rekeyed(table: Mapping[str, Any]) -> dict[str, Any]:
         return {names.get(name, name): value for name, value in table.items()}
 
-    def block(old: Block) -> Block:
-        nodes = tuple(renamed(node, names, outputs=True).with_blocks(block) for node in old.nodes)
-        return replace(old, nodes=nodes, inputs=spelt(old.inputs), outputs=spelt(old.outputs))
-
+    fixed = {names.get(name, name) for name in graph.fixed}
     graph = replace(graph, constants=rekeyed(graph.constants), types=rekeyed(graph.types))
-    return replace(graph, body=block(graph.body), derived=rekeyed(graph.derived), fixed=set(spelt(graph.fixed)))
+    return replace(graph, body=renamed_block(graph.body, names), derived=rekeyed(graph.derived), fixed=fixed)

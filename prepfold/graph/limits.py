@@ -2,7 +2,7 @@
 
 from math import prod
 
-from prepfold.errors import InputError
+from prepfold.errors import InputError, Refusal
 from prepfold.graph.ir import Graph, Node
 from prepfold.graph.ops import RESIZE_OPS
 from prepfold.graph.shapes import element_count, resize_scales, shape_text
@@ -13,6 +13,8 @@ MAX_PICTURE_ELEMENTS = 2**27
 """More than an 8K frame has. A model's first layers make several times as much of it."""
 MAX_RESIZED_LENGTH, MAX_SCALE = 2**20, 2**14
 """A Resize's matrices have a row for each output, however few channels there are."""
+MAX_UNROLLED = 4096
+"""The nodes that a model's loops may become, or one recurrent layer. Compilers take minutes over so many."""
 
 
 def check_limits(graph: Graph, node: Node) -> None:
@@ -39,3 +41,8 @@ def _check_size(graph: Graph, node: Node) -> None:
                 f"{node.op} {node.label!r} makes a tensor of shape {shape_text(shape)}, above the limit of {limit}. "
                 "Check its scales or shape, and the input's size."
             )
+
+
+def check_unrolled(nodes: int) -> None:
+    if nodes > MAX_UNROLLED:
+        raise Refusal(f"unrolling it would make over {MAX_UNROLLED:,} nodes")

@@ -6,6 +6,8 @@ LAYERS = (*CONVS, *MATMULS)
 """They mix channels, by weights that are their second input."""
 FUSED_OPS = {"com.microsoft.FusedConv": "Conv", "com.microsoft.FusedGemm": "Gemm"}
 """onnxruntime's ops that are a standard one followed by an activation."""
+RECURRENT = ("RNN", "GRU", "LSTM")
+CONTROL_FLOW = ("If", "Loop", "Scan")
 
 POOLS = ("AveragePool", "MaxPool")
 GLOBAL_POOLS = {"GlobalAveragePool": "ReduceMean", "GlobalMaxPool": "ReduceMax"}

@@ -1,7 +1,7 @@
 """Shapes of subgraph that both the audit and the passes look for."""
 
 from prepfold.graph.ir import Graph, Node
-from prepfold.graph.ops import ARITHMETIC
+from prepfold.graph.ops import ARITHMETIC, RESHAPING, SHAPE_QUERIES
 
 _REARRANGING = {
     "Identity",
@@ -14,6 +14,11 @@ _REARRANGING = {
     "Concat",
     "SpaceToDepth",
     "Pad",
+}
+_SHAPING = {
+    # op: its first input that decides the shape of its result
+    **dict.fromkeys(("Reshape", "Resize", "Upsample", "Slice", "Split", "Expand", "Tile", "TopK"), 1),
+    **dict.fromkeys(("ConstantOfShape", "Range"), 0),
 }
 
 
@@ -50,3 +55,24 @@ def is_feature_map(graph: Graph, name: str) -> bool:
 def is_quantized(graph: Graph) -> bool:
     """Whether the model brings scales of its own for its activations."""
     return any(node.kind == "QuantizeLinear" and not graph.is_constant(node.output) for node in graph.nodes)
+
+
+def steering_inputs(graph: Graph, node: Node) -> list[str]:
+    """The model's inputs whose values decide the shape of a node's result, its branch, or its number of trips."""
+    controls = {"If": node.inputs[:1], "Loop": node.inputs[:2], "Pad": node.inputs[1:2]}
+    names = list(controls.get(node.kind, node.inputs[_SHAPING.get(node.kind, len(node.inputs)) :]))
+    seen = set(names)
+    for name in names:
+        maker = graph.producers.get(name)
+        if maker and maker.kind not in SHAPE_QUERIES and not graph.is_constant(name):
+            names += [each for each in dict.fromkeys(maker.reads) if each not in seen]
+            seen.update(maker.reads)
+    return [name for name in graph.inputs if name in seen]
+
+
+def has_float_weights(graph: Graph, layer: Node) -> bool:
+    """In a model that quantizes the layer's input."""
+    source = layer.input(0)
+    while mover := graph.made_by(source, *RESHAPING):
+        source = mover.inputs[0]
+    return bool(graph.made_by(source, "DequantizeLinear")) and layer.input(1) in graph.constants

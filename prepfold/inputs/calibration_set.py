@@ -76,6 +76,8 @@ class CalibrationSet:
 
     def frame(self, feeding: Feeding, number: int) -> Array:
         """A fixed batch is filled with the pictures that follow."""
+        if (clip := feeding.whole_batch(self.source(feeding, number))) is not None:
+            return clip
         frames = [feeding.frame(self.source(feeding, (number + k) % len(self.samples))) for k in range(feeding.batch)]
         return np.concatenate(frames) if feeding.batch > 1 else frames[0]
 
@@ -134,7 +136,7 @@ class CalibrationSet:
         if self.format.raw:
             return self.tensor(feeding, number).tobytes()
         stream, source = io.BytesIO(), self.source(feeding, number)
-        picture = feeding.fitted(source)
+        picture = feeding.fitted(source) if feeding.whole_batch(source) is None else None
         if self._is_picture(feeding):
             if picture is None:
                 raise InputError(f"This target calibrates on pictures, and {source} is a frame. Give a PNG or JPEG.")

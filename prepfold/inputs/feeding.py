@@ -11,6 +11,7 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
+from prepfold.graph.sizes import at_size, largest_size, sizes_of
 from prepfold.inputs.describing import check_names, the_one
 from prepfold.inputs.of_model import describe_model, inputs_of, pinned_shapes
 from prepfold.io.picture_sets import Sample
@@ -57,6 +58,16 @@ class Feeding:
         if (picture := self.fitted(path)) is not None:
             return self.frame_of_fitted(picture)
         return self._as_it_is(path, self._frame_shape, self.description.source_dtype)
+
+    def whole_batch(self, path: Path) -> Array | None:
+        """The frames of a file that holds a clip: as pictures [T, H, W, C], or as the model's own [1, C, T, H, W]."""
+        if self.batch == 1 or path.suffix.lower() != ".npy" or len(arrays := read_arrays(path)) > 1:
+            return None
+        clip = arrays[0][0] if arrays[0].ndim == 5 and len(arrays[0]) == 1 else arrays[0]
+        if clip.ndim != 4 or self.batch not in clip.shape[:2]:
+            return None
+        pictures = clip if len(clip) == self.batch else clip.swapaxes(0, 1)
+        return np.concatenate([self.frame_of_picture(self._as_picture(path, each)) for each in pictures])
 
     def fitted(self, path: Path) -> Picture | None:
         """The picture in a file, at the frame's size. None if the file holds a frame or a tensor."""
@@ -176,6 +187,7 @@ def chip_for(graph: Graph, request: Request) -> Chip | None:
 def feedings(graph: Graph, request: Request, chip: Chip | None, samples: Sequence[Sample] = ()) -> dict[str, Feeding]:
     """What looks like a picture is fed plain pixels, unless another is described and `samples` has arrays for it."""
     record, shapes = Record.of(graph.metadata), pinned_shapes(graph, request)
+    graph = at_size(graph, largest_size(graph))
     on_host = {
         name: {key: said[key] for key in FITTING if key in said}
         for name, said in request.descriptions.items()
@@ -199,6 +211,9 @@ def feedings(graph: Graph, request: Request, chip: Chip | None, samples: Sequenc
         elif d is None and each.is_picture and name not in tensors:
             plain = replace(request, descriptions={name: {"divisor": 1.0}}, from_file=None)
             d = stage = describe_model(graph, plain, shapes, vendor, chip)[name]
+        if d and sizes_of(graph) and each.shape:
+            layout = stage.model_layout if stage else d.source_layout
+            d = replace(d, model_size=(int(each.shape[layout.index("w")]), int(each.shape[layout.index("h")])))
         fitting = _fitting(d, on_host.get(name, on_host.get("", {})))
         is_staged, is_wide = name in record.hardware, _is_wide(graph, name, chip)
         found[name] = Feeding(name, each.shape or (), each.dtype, d, stage, fitting, is_staged, is_wide)

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
+from prepfold.graph.sizes import Lengths, at_size
 from prepfold.inputs.calibration_set import CalibrationSet
+from prepfold.inputs.clips import clip_layout
 from prepfold.inputs.feeding import feedings
 from prepfold.io.picture_sets import Sample
 from prepfold.options.request import Request
@@ -13,15 +15,18 @@ from prepfold.targets.files import Chip
 from prepfold.verification.probes import Probes
 
 
-def calibration_set(body: Graph, chip: Chip, samples: Sequence[Sample]) -> CalibrationSet:
-    """For every input of a converted model."""
-    found = CalibrationSet(list(feedings(body, Request(), chip, samples).values()), chip, samples)
+def calibration_set(body: Graph, chip: Chip, samples: Sequence[Sample], size: Lengths | None = None) -> CalibrationSet:
+    """For every input of a converted model; of one with several sizes, by default for the largest."""
+    found = CalibrationSet(list(feedings(at_size(body, size or {}), Request(), chip, samples).values()), chip, samples)
     if any(each.description and each.description.source_planes == 2 for each in found.inputs):
         raise InputError("A build calibrates on whole frames, not on two planes. Use --source-planes 1.")
     if missing := [name for name in body.inputs if name not in {each.name for each in found.chosen}]:
+        cure = f"If it is a setting, fix it with --set-input {missing[0]}=VALUE."
+        if clip_layout(body.shape(missing[0])):
+            cure = "If it is a clip, say how its frames were normalized, with --preset or --mean and --std."
         raise InputError(
-            f"Pictures alone do not feed the model's input {missing[0]!r}. Give a dataset.txt with a file for each "
-            "input on every line; an .npy for what is no image."
+            f"Pictures alone do not feed the model's input {missing[0]!r}. {cure} Otherwise give a dataset.txt with a "
+            "file for each input on every line; an .npy for what is no image."
         )
     return found
 

@@ -9,6 +9,7 @@ from prepfold.errors import InputError
 from prepfold.graph import Graph, Shape, is_static
 from prepfold.graph.limits import MAX_ELEMENTS, MAX_PICTURE_ELEMENTS
 from prepfold.graph.shapes import element_count, shape_text
+from prepfold.graph.sizes import at_size, largest_size, shape_at
 from prepfold.graph.storage import ModelLike
 from prepfold.inputs.describing import Input, check_names, describe_inputs, likely_pictures, the_one
 from prepfold.inputs.file_reading import check_file_is_right
@@ -67,7 +68,7 @@ def with_training_file(request: Request, graph: Graph, model: ModelLike, feeds_p
     names = _pictures(inputs_of(graph, shapes), request)
     request = replace(request, from_file=None, input_shape=shapes, notes=(note.format(file.title),) if note else ())
     for name in names:
-        declared = graph.shape(name) or ()
+        declared = shape_at(graph.shape(name), largest_size(graph)) or ()
         request = under_flags(request, file, name, shapes.get(name, declared), not is_static(declared[1:]))
     return request
 
@@ -109,9 +110,14 @@ def describe_model(
     _check_not_moved(graph, [*request.descriptions, ""] if request.from_file else list(request.descriptions))
     if request.from_file:
         check_file_is_right(request, ports_of(graph))
-    descriptions = describe_inputs(inputs_of(graph, shapes), request, vendor, chip)
+    largest = largest_size(graph)
+    descriptions = describe_inputs(inputs_of(at_size(graph, largest), shapes), request, vendor, chip)
     for name, d in descriptions.items():
         check_normalized_once(graph, name, d)
+        if largest and (d.source_size or d.yuv):
+            raise InputError("With several shapes, frames are RGB, BGR or gray at the model's size. Give one shape.")
+        if largest and not is_static((graph.shape(name) or ())[1:]):
+            descriptions[name] = replace(d, model_size=None)
     return descriptions
 
 
@@ -121,26 +127,40 @@ def ports_of(graph: Graph) -> list[Port]:
 
 
 def pinned_shapes(graph: Graph, request: Request) -> dict[str, tuple[int, ...]]:
-    check_names(graph.inputs, (*request.input_shape, *request.input))
-    shapes = dict(request.input_shape)
-    if (wanted := shapes.pop("", None)) is not None:
-        dynamic = [name for name in graph.inputs if not is_static(graph.shape(name))] or list(graph.inputs)
-        fitting = [name for name in dynamic if _fits(graph.shape(name), wanted)] or dynamic
-        shapes.update(dict.fromkeys(request.input or [the_one(fitting, "inputs", "--input-shape NAME:SHAPE")], wanted))
+    check_names(graph.inputs, request.input)
+    asked = sorted(request.input_shape.items())
+    shapes = {name: shape for said, shape in asked for name in inputs_meant(graph, request, said, shape)}
     for name, shape in shapes.items():
-        if not _fits(graph.shape(name), shape):
+        if not fits(graph.shape(name), shape):
             raise InputError(
                 f"--input-shape {list(shape)} does not fit input {name!r}, which is {shape_text(graph.shape(name))}. "
-                "It pins dynamic lengths only: repeat the fixed ones, in the model's own layout."
+                "Give all its lengths, in the model's own layout; and another size only to the original model."
             )
+    check_size(graph, shapes)
+    return shapes
+
+
+def inputs_meant(graph: Graph, request: Request, said: str, shape: Shape) -> Sequence[str]:
+    """By an --input-shape, which may name none."""
+    check_names(graph.inputs, (said, *request.input))
+    if said:
+        return [said]
+    dynamic = [name for name in graph.inputs if not is_static(graph.shape(name))]
+    others = [name for name in dynamic or graph.inputs if name not in request.input_shape] or dynamic or graph.inputs
+    fitting = [name for name in others if fits(graph.shape(name), shape)]
+    alike = [name for name in others if len(graph.shape(name) or ()) == len(shape)]
+    meant = request.input or [the_one(fitting or alike or list(others), "inputs", "--input-shape NAME:SHAPE")]
+    return [name for name in meant if name not in request.input_shape] or meant
+
+
+def check_size(graph: Graph, shapes: Mapping[str, Shape]) -> None:
     for name, each in inputs_of(graph, shapes).items():
         limit = MAX_PICTURE_ELEMENTS if each.is_picture else MAX_ELEMENTS
         if (element_count(each.shape) or 0) > limit:
             raise InputError(f"Input {name!r} is above the limit of {limit:,} elements. Check its shape.")
-    return shapes
 
 
-def _fits(declared: Shape | None, shape: Shape) -> bool:
+def fits(declared: Shape | None, shape: Shape) -> bool:
     return declared is None or (
         len(declared) == len(shape)
         and all(isinstance(old, str) or old in (0, new) for old, new in zip(declared, shape, strict=True))

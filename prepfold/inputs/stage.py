@@ -12,6 +12,7 @@ from prepfold.errors import InputError, Refusal, VerificationError
 from prepfold.graph import Array, Graph
 from prepfold.graph.ir import tensor_type
 from prepfold.graph.patterns import is_quantized
+from prepfold.graph.sizes import sizes_of
 from prepfold.inputs.of_model import ports_of
 from prepfold.options.choices import CHANNELS
 from prepfold.options.request import parse_preprocessing
@@ -19,7 +20,7 @@ from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import in_layout, model_input
 from prepfold.preprocess.resolve import describe
-from prepfold.preprocess.stage_splits import StageSplit, bare_splits, stage_splits
+from prepfold.preprocess.stage_splits import StageSplit, as_floats, bare_splits, stage_splits
 from prepfold.quantization.plan import Plan
 from prepfold.results import Rounding
 from prepfold.targets.files import Chip
@@ -30,7 +31,7 @@ from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.spec import ModelSpec, Port
 from prepfold.vendors.stages import per_channel
 from prepfold.verification.compare import compare
-from prepfold.verification.probes import USUAL_SIZES, Probes
+from prepfold.verification.probes import Probes
 
 EXACT_LEVELS = 0.01
 """A stage that is off by no more pixel levels than this only rounds floats."""
@@ -44,6 +45,8 @@ def split_stages(
     splits: Iterable[StageSplit] = {"auto": stage_splits(d), "vendor": islice(stage_splits(d), 1)}.get(
         mode, bare_splits(d) if objections else ()
     )
+    if refuses_type(graph, name, d.model_dtype, target):
+        splits = (each for layout in ("nchw", "nhwc") if (each := as_floats(d, layout)))
     reason = None
     for split in splits if target.vendor else ():
         try:
@@ -64,10 +67,19 @@ def split_stages(
     return None, reason and f"The input stage is not used for {name!r}: {reason}."
 
 
+def refuses_type(graph: Graph, name: str, dtype: str, target: Target) -> bool:
+    return bool(target.vendor) and any(
+        each.status in ILLEGAL for each in _objections_to_type(graph, name, dtype, target)
+    )
+
+
 def _objections_to_type(graph: Graph, name: str, dtype: str, target: Target) -> list[Verdict]:
-    retyped = replace(graph, types={**graph.types, name: tensor_type(dtype, graph.shape(name))})
-    known = {verdict.rule for verdict in target.judge_input(graph, name)}
-    return [verdict for verdict in target.judge_input(retyped, name) if verdict.rule not in known]
+    """Beyond those to float32."""
+    usual, other = (
+        target.judge_input(replace(graph, types={**graph.types, name: tensor_type(each, graph.shape(name))}), name)
+        for each in ("float32", dtype)
+    )
+    return [verdict for verdict in other if verdict.rule not in {each.rule for each in usual}]
 
 
 def _stage_shape(d: Description) -> tuple[int | str, ...]:
@@ -82,7 +94,7 @@ def spec_for(graph: Graph, chip: Chip | None, model: PurePath, file: PurePath | 
     plan, workarounds = Plan.of(graph), by_option(recorded(graph.metadata))
     wide_nodes = [node.name for node in graph.nodes if node.output in plan.wide]
     spec = ModelSpec(ports_of(graph), chip, model, file, quantized=is_quantized(graph), workarounds=workarounds)
-    return replace(spec, plan=plan, wide_nodes=wide_nodes)
+    return replace(spec, plan=plan, wide_nodes=wide_nodes, sizes=sizes_of(graph))
 
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:
@@ -107,7 +119,7 @@ def _read_back(d: Description, chip: Chip) -> Description:
 def measure_rounding(original: Graph, converted: Graph, probes: Probes, chip: Chip) -> Rounding | None:
     """Hold the simulated stage against the exact one. Passes are verified behind the exact one."""
     hardware, levels = Record.of(converted.metadata).hardware, 0.0
-    for probe in probes.series(converted, USUAL_SIZES[0]) if hardware else ():
+    for probe in probes.series(converted, probes.usual_sizes[0]) if hardware else ():
         frames = probes.frames(probe, converted)
         for name, d in hardware.items():
             errors = np.abs(

@@ -4,6 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from os.path import isfile
 from pathlib import Path
 
@@ -30,7 +31,8 @@ class PictureSet:
     """Left out by `without`."""
 
     @staticmethod
-    def of(paths: Iterable[PathLike]) -> "PictureSet":
+    def of(paths: Iterable[PathLike], is_fed: Sequence[bool] = ()) -> "PictureSet":
+        """A list with a file for each of `is_fed` loses those that are not."""
         samples: list[Sample] = []
         skipped: list[Path] = []
         for path in map(Path, paths):
@@ -41,7 +43,9 @@ class PictureSet:
             elif not path.suffix and not path.exists():
                 raise InputError(f"There is no folder {path}. Check the path.")
             elif is_picture_set(path):
-                samples += _listed(path)
+                samples += [
+                    tuple(compress(each, is_fed)) if len(each) == len(is_fed) else each for each in _listed(path)
+                ]
             else:
                 samples.append((path,))
         by_content: dict[Content, Sample] = {}

@@ -44,7 +44,8 @@ class Options(Preprocessing, total=False):
     """`--from`, which is a keyword in Python."""
     input: str | Sequence[str]
     inputs: Mapping[str, Preprocessing]
-    input_shape: str | Sequence[int] | Sequence[str] | Mapping[str, Sequence[int]]
+    input_shape: str | Sequence[int] | Sequence[str] | Sequence[Sequence[int]] | Mapping[str, Any]
+    set_input: str | Sequence[str] | Mapping[str, Numbers | PathLike]
     target: PathLike | Sequence[PathLike]
     precision: str
     preprocess: str

@@ -1,7 +1,7 @@
 """Parsing flags and recipes, and merging them into one request."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,7 @@ GENERAL: dict[str, values.Parser] = {
     "from_file": lambda flag, value: AUTO if str(value).strip().lower() == AUTO else str(value),
     "input": values.names,
     "input_shape": values.shapes,
+    "set_input": values.constants,
     "target": values.paths,
     "precision": values.choice(("int8", "fp16")),
     "preprocess": values.choice(("auto", "fold", "insert", "vendor")),
@@ -92,6 +93,11 @@ class Request(Frozen):
     from_file: str | None = None
     input: tuple[str, ...] = ()
     input_shape: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The first of `shapes_asked`, until the model is opened; then only what is left to pin."""
+    shapes_asked: Mapping[str, Sequence[tuple[int, ...]]] = field(default_factory=dict)
+    set_input: Mapping[str, tuple[float, ...] | str] = field(default_factory=dict)
+    is_fed: tuple[bool, ...] = ()
+    """For each input of the model's file: whether it still is one."""
     target: tuple[str, ...] = ()
     precision: str | None = None
     preprocess: str = "auto"
@@ -126,7 +132,8 @@ class Request(Frozen):
 
     @property
     def files(self) -> tuple[PathLike | None, ...]:
-        return self.recipe, self.from_file, self.training_file, self.names, *self.target
+        arrays = (each for each in self.set_input.values() if isinstance(each, str))
+        return self.recipe, self.from_file, self.training_file, self.names, *self.target, *arrays
 
 
 def read_options(
@@ -140,7 +147,10 @@ def read_options(
     recipe = _read_recipe(path) if path else _Source()
     flags = _Source.of(given, {**GENERAL, **(own or {})})
     general = {**(defaults or {}), **recipe.general, **flags.general}
-    general["input_shape"] = {**recipe.general.get("input_shape", {}), **flags.general.get("input_shape", {})}
+    for key in ("input_shape", "set_input"):
+        general[key] = {**recipe.general.get(key, {}), **flags.general.get(key, {})}
+    general["shapes_asked"] = general["input_shape"]
+    general["input_shape"] = {name: shapes[0] for name, shapes in general["shapes_asked"].items()}
     named = [*recipe.tables, *flags.tables, *general.get("input", ())]
     merged = {name: override(recipe.about(name), flags.about(name)) for name in named or [""]}
     return Request({name: said for name, said in merged.items() if said}, **general, recipe=path)
@@ -163,9 +173,9 @@ class _Source:
         parsed = _parse(entries, {**PER_INPUT, **general})
         layer = _Source({key: parsed.pop(key) for key in general if key in parsed}, parsed)
         for name, table in tables.items():
-            layer.tables[name] = _parse(table, PER_INPUT | {"input_shape": values.lengths})
+            layer.tables[name] = _parse(table, PER_INPUT | {"input_shape": values.shapes})
             if "input_shape" in layer.tables[name]:
-                layer.general.setdefault("input_shape", {})[name] = layer.tables[name].pop("input_shape")
+                layer.general.setdefault("input_shape", {})[name] = layer.tables[name].pop("input_shape")[""]
         return layer
 
     def about(self, name: str) -> dict[str, Any]:
@@ -186,13 +196,21 @@ def _read_recipe(path: Path) -> _Source:
             raise InputError(f"A recipe describes a model and a chip, not a run. Give --{key} as a flag.")
         for key, table in list(entries.items()):
             # [NAME] and [input.NAME] are what people try first.
-            if isinstance(table, dict) and _spelt(key) not in ("inputs", "input_shape", "lowering", "task"):
+            if isinstance(table, dict) and _spelt(key) not in (
+                "inputs",
+                "input_shape",
+                "set_input",
+                "lowering",
+                "task",
+            ):
                 nested = _spelt(key) == "input" and all(isinstance(each, dict) for each in table.values())
                 entries["inputs"] = {**entries.get("inputs", {}), **(table if nested else {key: table})}
                 del entries[key]
         layer = _Source.of(entries, GENERAL)
     if layer.general.get("from_file", AUTO) != AUTO:
         layer.general["from_file"] = str(path.parent / layer.general["from_file"])
+    for name, value in layer.general.get("set_input", {}).items():
+        layer.general["set_input"][name] = str(path.parent / value) if isinstance(value, str) else value
     if "names" in layer.general:
         layer.general["names"] = str(path.parent / layer.general["names"])
     if targets := layer.general.get("target"):

@@ -13,6 +13,7 @@ Parser = Callable[[str, Any], Any]
 _FLOAT32_MAX = 3.4e38
 _LONGEST_SIDE = 16384
 _LONGEST_WAIT = 10**6
+_TRUTHS = {"true": 1, "false": 0}
 
 
 def numbers(flag: str, value: Any) -> tuple[float, ...]:
@@ -94,14 +95,29 @@ def anchor(flag: str, value: Any) -> tuple[int, int] | None:
     return int(found[0]), int(found[1])
 
 
-def shapes(flag: str, value: Any) -> dict[str, tuple[int, ...]]:
+def shapes(flag: str, value: Any) -> dict[str, list[tuple[int, ...]]]:
     """Shapes by input name; "" stands for the input that is meant."""
     if isinstance(value, dict):
-        return {name: lengths(flag, shape) for name, shape in value.items()}
-    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
-        return {name: shape for item in value for name, shape in shapes(flag, item).items()}
+        return {name: shapes(flag, each)[""] for name, each in value.items()}
+    if isinstance(value, list | tuple) and all(isinstance(item, str | list | tuple) for item in value):
+        found: dict[str, list[tuple[int, ...]]] = {}
+        for name, some in (pair for item in value for pair in shapes(flag, item).items()):
+            found.setdefault(name, []).extend(some)
+        return found
     name, _, shape = value.rpartition(":") if isinstance(value, str) else ("", "", value)
-    return {name: lengths(flag, shape)}
+    return {name: [lengths(flag, shape)]}
+
+
+def constants(flag: str, value: Any) -> dict[str, tuple[float, ...] | str]:
+    """`NAME=VALUE`, a list of those, or a table. A value is numbers, true or false, or the path of an array."""
+    given = value if isinstance(value, dict) else dict(each.rpartition("=")[::2] for each in names(flag, value))
+    if "" in given:
+        raise InputError(f"{flag} takes NAME=VALUE, such as ratio=0.25.")
+    found: dict[str, tuple[float, ...] | str] = {}
+    for name, each in given.items():
+        word = str(each).strip().lower()
+        found[name.strip()] = str(each) if word.endswith(".npy") else numbers(flag, _TRUTHS.get(word, each))
+    return found
 
 
 def choice(known: Iterable[str]) -> Parser:

@@ -1,11 +1,11 @@
 """What a pass returns, and the loop that most of them are."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
-from prepfold.graph.build import apply_edits
+from prepfold.graph.build import absorb, apply_edits, inheriting
 from prepfold.passes.cut import Cut
 from prepfold.passes.job import Job
 from prepfold.results import Change, Placement, Skipped
@@ -60,3 +60,20 @@ def rewrite_each(
         skipped=tuple(each for node, each in skipped.items() if node.output in result.producers),
         separable={name: node.output for name, node in made.items()},
     )
+
+
+def rewrite_in_turn(graph: Graph, prefix: str, rewrite: Callable[[Builder, Node], None]) -> Graph:
+    """For a pass that holds tensors in another form from node to node, so that its drafts build on each other.
+
+    `rewrite` drafts the node anew, up to its results under their old names; or refuses, and the node stays.
+    Whatever no one reads in the end is dropped.
+    """
+    b, nodes = Builder(graph, prefix), []
+    for node in graph.body.nodes:
+        try:
+            rewrite(b, node)
+            nodes += inheriting(b.nodes, node)
+        except Refusal:
+            nodes.append(node)
+        b.nodes.clear()
+    return absorb(replace(graph, body=replace(graph.body, nodes=tuple(nodes))), [b])

@@ -9,7 +9,7 @@ from prepfold.graph import Builder, Graph, Node
 from prepfold.passes.base import Outcome, rewrite_each
 from prepfold.passes.job import Job
 from prepfold.results import Change
-from prepfold.targets.verdicts import ILLEGAL, Price
+from prepfold.targets.verdicts import ILLEGAL, STATUSES, Price
 
 Draft = Callable[[Builder], str]
 """Writes a node's exact replacement and describes it, or refuses."""
@@ -67,6 +67,15 @@ def legalize(graph: Graph, job: Job, lead: type[Rewrite], rewrites: Sequence[typ
         return driver.rewrite(b, node)
 
     return rewrite_each(graph, job, lead.ops, rewrite)
+
+
+def has_cure(graph: Graph, job: Job, node: Node, rewrites: Sequence[type[Rewrite]]) -> bool:
+    """Whether some chain of `rewrites` makes of a node what the compiler does not refuse."""
+    try:
+        cure = _Driver(job, rewrites).cheapest(graph, node, ())
+    except Refusal:
+        return False
+    return bool(cure and cure.after.severity < STATUSES.index("unsupported"))
 
 
 class _Driver:

@@ -5,9 +5,13 @@ from functools import partial
 
 from prepfold.passes import approximate_resize, cutting, prepare, scale_parts, versions
 from prepfold.passes.approximate_erf import approximate_erf
+from prepfold.passes.approximate_steps import approximate_steps
+from prepfold.passes.approximate_weights import approximate_weights
 from prepfold.passes.base import Pass
 from prepfold.passes.clip_colors import clip_colors
+from prepfold.passes.control_flow import straighten
 from prepfold.passes.end_in_conv import end_in_conv
+from prepfold.passes.fit_fp16 import fit_fp16
 from prepfold.passes.folding import move_preprocessing
 from prepfold.passes.job import Job
 from prepfold.passes.plain_names import plain_names
@@ -30,7 +34,10 @@ from prepfold.passes.rewrites.picking import Picking
 from prepfold.passes.rewrites.pointwise import Pointwise
 from prepfold.passes.rewrites.pool_counts import PoolCounts
 from prepfold.passes.rewrites.ranks import Ranks
+from prepfold.passes.rewrites.recurrence import Recurrence
 from prepfold.passes.rewrites.reductions import Reductions
+from prepfold.passes.rewrites.roots import Roots
+from prepfold.passes.rewrites.running_sums import RunningSums
 from prepfold.passes.rewrites.scatter import Scatter
 from prepfold.passes.rewrites.softmax import Softmax
 from prepfold.passes.rewrites.split_transpose import SplitTranspose
@@ -38,10 +45,14 @@ from prepfold.passes.rewrites.strides import Restride
 from prepfold.passes.rewrites.sub_div import SubDiv
 from prepfold.passes.rewrites.windows import Windows
 from prepfold.passes.steps import Property, Step
+from prepfold.passes.video import flatten_video
 from prepfold.passes.work_around import work_around
 
 LOWERING = [
     Step("raise-opset", versions.raise_opset, gives=Property.RAISED_OPSET),
+    Step("video", flatten_video, needs=Property.RAISED_OPSET),
+    Step("fit-fp16", fit_fp16),
+    Step("recurrence", Recurrence),
     Step("decompose", Decompose),
     Step("drop-no-ops", DropNoOps),
     Step("merge-pad", MergePad),
@@ -65,9 +76,13 @@ LOWERING = [
     Step("picking", Picking),
     Step("lower-opset", versions.lower_opset, gives=Property.TARGET_OPSET, spoils=Property.RAISED_OPSET),
     Step("approximate-erf", approximate_erf),
+    Step("approximate-steps", approximate_steps),
+    Step("approximate-weights", approximate_weights),
+    Step("roots", Roots),
     Step("norms", Norms),
     Step("softmax", Softmax),
     Step("reductions", Reductions),
+    Step("running-sums", RunningSums),
     Step("line-convs", LineConvs),
     Step("windows", Windows),
     Step("blocks", Blocks),
@@ -104,6 +119,7 @@ def pipeline(own: Mapping[str, Pass]) -> list[Step]:
             gives=Property.PREPARED,
             spoils=Property.OWN_NODES,
         ),
+        Step("control-flow", straighten),
         Step("cut", partial(cutting.cut, later=LOWERING), needs=whole, gives=Property.CUT, may_be_undone=_never),
         *LOWERING,
     ]

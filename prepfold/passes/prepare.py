@@ -6,8 +6,8 @@ import onnx.inliner
 
 from prepfold.graph import Block, Graph, Node
 from prepfold.graph.inference import infer
-from prepfold.graph.ir import tensor_type
 from prepfold.graph.proto import from_proto, to_skeleton
+from prepfold.graph.sizes import with_input_shapes
 from prepfold.passes.base import Outcome
 from prepfold.passes.job import Job
 from prepfold.results import Change
@@ -26,9 +26,8 @@ def inline_functions(graph: Graph, job: Job) -> Outcome:
 
 def pin_shapes(graph: Graph, job: Job) -> Outcome:
     pinned = {name: shape for name, shape in job.shapes.items() if shape != graph.shape(name)}
-    types = {name: tensor_type(graph.dtype(name) or "float32", shape) for name, shape in pinned.items()}
     changes = tuple(Change(node=name, summary=f"pinned to {list(shape)}") for name, shape in pinned.items())
-    return Outcome(infer(replace(graph, types={**graph.types, **types})), changes)
+    return Outcome(infer(with_input_shapes(graph, pinned)), changes)
 
 
 def fold_constants(graph: Graph, job: Job) -> Outcome:

@@ -46,8 +46,12 @@ class Step:
 
     def apply(self, graph: Graph, job: Job, steps: Sequence["Step"]) -> Outcome:
         if isinstance(self.run, type):
-            return legalize(graph, job, self.run, [each.run for each in steps if isinstance(each.run, type)])
+            return legalize(graph, job, self.run, rewrites_of(steps))
         return self.run(graph, job)
+
+
+def rewrites_of(steps: Iterable[Step]) -> list[type[Rewrite]]:
+    return [each.run for each in steps if isinstance(each.run, type)]
 
 
 def check_order(steps: Iterable[Step]) -> None:

@@ -44,6 +44,12 @@ def bare_splits(d: Description) -> Iterator[StageSplit]:
         yield StageSplit(hardware, replace(d, source_layout="nchw", source_dtype=d.model_dtype, source_quant=None))
 
 
+def as_floats(d: Description, layout: str) -> StageSplit | None:
+    """For a model that takes bytes itself: the hardware hands them over as floats, which the graph then takes."""
+    split = _split(replace(d, model_dtype="float32"), d.source_format, layout, normalizes=False, fits=False)
+    return split and StageSplit(split.hardware, replace(split.graph, model_dtype=d.model_dtype))
+
+
 def _split(d: Description, color: str, layout: str, normalizes: bool, fits: bool) -> StageSplit | None:
     graph = replace(d, source_format=color, source_layout=layout, source_dtype=d.model_dtype, source_quant=None)
     graph = replace(graph, yuv=None, source_planes=1)

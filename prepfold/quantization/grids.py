@@ -46,7 +46,7 @@ def rounded_weights(graph: Graph, layer: Node, per_channel: bool, symmetric: boo
     weights = np.asarray(graph.value(layer.inputs[1]), np.float32)
     others = None
     if per_channel:
-        others = tuple(axis for axis in range(weights.ndim) if axis != _output_axis(layer, weights.ndim))
+        others = tuple(axis for axis in range(weights.ndim) if axis != output_axis(layer, weights.ndim))
     step = weight_steps(weights, others, symmetric)
     return np.asarray(np.rint(weights / step) * step, graph.dtype(layer.inputs[1]))
 
@@ -58,7 +58,7 @@ def weight_steps(weights: Array, axes: tuple[int, ...] | None, symmetric: bool) 
     return np.asarray(np.maximum(step, _TINY))
 
 
-def _output_axis(layer: Node, rank: int) -> int:
+def output_axis(layer: Node, rank: int) -> int:
     if layer.op == "Conv" or layer.attrs.get("transB"):
         return 0
     return rank - 1 if layer.op == "MatMul" else 1

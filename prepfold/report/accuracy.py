@@ -46,9 +46,13 @@ def _pictures(count: int, source: str) -> str:
 def verdict_rows(verdict: Judgement) -> list[tuple[str, OutputJudgement, list[str]]]:
     """For each task: its outputs, their judgement, and that in lines."""
     alike = defaultdict(list)
-    for each in verdict.outputs:
-        alike[replace(each, name="")].append(each.name)
-    return [(abridged(names, 3), each, list(_judgement_lines(each))) for each, names in alike.items()]
+    for each in () if verdict.shapes else verdict.outputs:
+        alike["", replace(each, name="")].append(each.name)
+    for size in verdict.shapes:
+        place = " at " + ", ".join("x".join(map(str, shape)) for shape in size.inputs.values())
+        for each in size.outputs:
+            alike[place, replace(each, name="")].append(each.name)
+    return [(abridged(names, 3) + place, each, list(_judgement_lines(each))) for (place, each), names in alike.items()]
 
 
 def _judgement_lines(each: OutputJudgement) -> Iterator[str]:

@@ -207,7 +207,7 @@ def fate(finding: Finding) -> str:
 
 def partitioning(each: Partitioning) -> str:
     stages = Counter(part.device for part in each.partitions)
-    names = {"npu": "NPU", "cpu": "CPU", "unsupported": "unsupported"}
+    names = {"npu": "NPU", "cpu": "CPU", "unknown": "unknown", "unsupported": "unsupported"}
     text = ", ".join(f"{stages[device]} {name}" for device, name in names.items() if stages[device]) or "empty"
     if each.crossings:
         text += f"; {counted(each.crossings, 'crossing')}, {magnitude(each.crossing_bytes)}B"

@@ -9,6 +9,7 @@ from prepfold.results.accuracy import (
     LayerLoss,
     OutputAccuracy,
     OutputJudgement,
+    ShapeJudgement,
     TaskAgreement,
     Weakness,
 )
@@ -75,6 +76,7 @@ __all__ = [
     "Rounding",
     "RuleInfo",
     "Settings",
+    "ShapeJudgement",
     "Skipped",
     "TargetInfo",
     "Targets",

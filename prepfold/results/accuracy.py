@@ -60,6 +60,15 @@ class OutputJudgement:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShapeJudgement:
+    """At one of the shapes of a model that takes several."""
+
+    inputs: dict[str, tuple[int, ...]]
+    passed: bool
+    outputs: tuple[OutputJudgement, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Example:
     """One picture. Each pair has the float model first and the chip second."""
 
@@ -81,7 +90,14 @@ class Judgement(Result):
     """Altered ones. They are the `pictures` if those were judged on `altered`, and otherwise come on top."""
     judged_on: str
     outputs: tuple[OutputJudgement, ...]
+    """Of several shapes, at the worst."""
+    shapes: tuple[ShapeJudgement, ...] = ()
     _examples: tuple[Example, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def headroom(self) -> float:
+        """By how much its weakest output passes."""
+        return min((each.value - each.needed for each in self.outputs if each.value is not None), default=0)
 
     @property
     def examples(self) -> tuple[Example, ...]:

@@ -60,7 +60,7 @@ class CompilerReport:
 @dataclass(frozen=True, kw_only=True)
 class Partition:
     device: str
-    """`npu`, `cpu` or `unsupported`."""
+    """`npu`, `cpu`, `unknown` or `unsupported`."""
     nodes: int
     ops: tuple[str, ...]
 

@@ -80,6 +80,8 @@ class Runners:
             return
         if TAIL_KEY in original.metadata and not job.has_tail:
             raise InputError("--runner needs the tail of this model, which was cut. Put STEM.tail.onnx beside it.")
+        if job.sizes:
+            raise InputError("--runner writes code for one shape. Give one --input-shape, or leave it out.")
         shapes = {name: job.shapes.get(name) or original.shape(name) for name in original.inputs}
         for name, shape in shapes.items():
             # The vendor's script fixes a dynamic batch at 1, but the tail keeps it.

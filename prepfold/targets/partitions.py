@@ -8,17 +8,16 @@ from prepfold.results import Partition, Partitioning
 from prepfold.targets.cost import elements
 from prepfold.targets.files import ELEMENT_BYTES
 from prepfold.targets.findings import Judged
+from prepfold.targets.target import Target
+from prepfold.targets.verdicts import Verdict
 
 Stages = Sequence[Sequence[Node]]
 
 
 def partition(judged: Judged) -> Partitioning:
-    """The fewest stages, each on one device, that respect the order of the nodes. A node in doubt is on the NPU."""
+    """The fewest stages, each on one device, that respect the order of the nodes. Nodes in doubt have their own."""
     graph = judged.graph
-    devices = {
-        node: verdict.status if verdict and verdict.status in ("cpu", "unsupported") else "npu"
-        for node, verdict in judged.verdicts.items()
-    }
+    devices = {node: _device(node, verdict, judged.target) for node, verdict in judged.verdicts.items()}
     sources = {
         node: {name: maker for name in node.reads if (maker := graph.producers.get(name)) and maker in devices}
         for node in devices
@@ -32,6 +31,15 @@ def partition(judged: Judged) -> Partitioning:
         crossings=len(crossing),
         crossing_bytes=sum(elements(graph, name) for name in crossing) * ELEMENT_BYTES[judged.target.precision],
     )
+
+
+def _device(node: Node, verdict: Verdict | None, target: Target) -> str:
+    """An op that the target's rules know is on the NPU, even if its values there are in doubt."""
+    if verdict and (
+        verdict.status in ("cpu", "unsupported") or (verdict.status == "unknown" and not target.knows(node))
+    ):
+        return verdict.status
+    return "npu"
 
 
 def _fewest_stages(devices: Mapping[Node, str], makers: Mapping[Node, Sequence[Node]]) -> Stages:

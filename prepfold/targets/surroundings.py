@@ -2,6 +2,7 @@
 
 from prepfold.graph import Graph, Node
 from prepfold.graph.ops import NO_OPS, RESHAPING, VIEWS
+from prepfold.graph.patterns import has_float_weights, steering_inputs
 
 
 class Surroundings:
@@ -11,6 +12,16 @@ class Surroundings:
     @property
     def repeats_input(self) -> bool:
         return len(set(self._node.inputs)) < len(self._node.inputs)
+
+    @property
+    def steered(self) -> bool:
+        """The values of the model's inputs decide the shape of the result, its branch, or its number of trips."""
+        return bool(steering_inputs(self._graph, self._node))
+
+    @property
+    def float_weights(self) -> bool:
+        """Its input is quantized by the model's own scale, and its weights are not."""
+        return has_float_weights(self._graph, self._node)
 
     @property
     def reshaped_and_split(self) -> bool:

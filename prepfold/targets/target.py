@@ -69,7 +69,7 @@ class Target(Chip):
     scheme: Scheme = field(default_factory=Scheme)
     log_rules: tuple[LogRule, ...] = ()
     observed: Mapping[tuple[str, str], Verdict | None] = field(default_factory=dict)
-    """What the real compiler has just done with nodes, by their `_signature`; or with a whole op, by its name."""
+    """What the real compiler has just done with nodes, by their `signature`; or with a whole op, by its name."""
 
     def __hash__(self) -> int:
         return hash((self.name, self.precision))
@@ -78,6 +78,10 @@ class Target(Chip):
         """Without the caches."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    @property
+    def refuses_cpu_layers(self) -> bool:
+        return bool(self.on_cpu and self.on_cpu.status == "unsupported")
+
     @cached_property
     def _rules_by_op(self) -> Mapping[str, list[Rule]]:
         found = defaultdict(list)
@@ -85,6 +89,9 @@ class Target(Chip):
             for op in rule.ops:
                 found[op].append(rule)
         return found
+
+    def knows(self, node: Node) -> bool:
+        return node.kind in self._rules_by_op
 
     def judge(self, graph: Graph, node: Node) -> Verdict | None:
         """The worst objection to a node. Audit and every rewrite ask this same question."""
@@ -99,9 +106,9 @@ class Target(Chip):
         return WeakKeyDictionary()
 
     def _judge(self, graph: Graph, node: Node) -> Verdict | None:
-        if self.observed and (seen := self.observed.get(_signature(graph, node), self.observed.get((node.kind, "")))):
+        if self.observed and (seen := self.observed.get(signature(graph, node), self.observed.get((node.kind, "")))):
             return seen
-        if node.kind not in self._rules_by_op:
+        if not self.knows(node):
             return self.unlisted if self.unlisted and self.unlisted.status != "ok" else None
         objections = self._objections(graph, node)
         return max(objections, key=lambda verdict: verdict.severity, default=None)
@@ -116,8 +123,8 @@ class Target(Chip):
         An op that disappoints a second time is avoided in every form that has not been seen to work.
         """
         again = {node.kind for node in nodes} & {kind for kind, _ in self.observed}
-        sound = {_signature(graph, node): None for node in graph.nodes if node.kind in again}
-        found = {_signature(graph, node): verdict for node in nodes} | {(kind, ""): verdict for kind in again}
+        sound = {signature(graph, node): None for node in graph.nodes if node.kind in again}
+        found = {signature(graph, node): verdict for node in nodes} | {(kind, ""): verdict for kind in again}
         return replace(self, observed={**sound, **self.observed, **found})
 
     def judge_model(self, graph: Graph) -> list[Verdict]:
@@ -173,6 +180,6 @@ class Target(Chip):
         return Price(cost, score)
 
 
-def _signature(graph: Graph, node: Node) -> tuple[str, str]:
+def signature(graph: Graph, node: Node) -> tuple[str, str]:
     attributes = sorted((key, value) for key, value in node.attrs.items() if isinstance(value, int | str | list))
     return node.kind, repr((attributes, [graph.shape(name) for name in (*node.inputs, *node.outputs)]))

@@ -18,6 +18,7 @@ from prepfold.graph.ops import BLOCK_MOVES, RESHAPING, RESIZE_OPS
 from prepfold.graph.parameters import pad_amounts, parameters, slice_bounds, window_pads
 from prepfold.graph.patterns import own_normalization
 from prepfold.graph.shapes import unfused
+from prepfold.graph.sizes import largest_size, shape_at
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.resolve import image_layouts
 from prepfold.targets.files import ELEMENT_BYTES
@@ -70,7 +71,8 @@ class Traits(ResizeTraits, Surroundings, Fusions):
 
     @property
     def dynamic(self) -> bool:
-        return not is_static(self._graph.shape(self._data))
+        """It has a length that is known only at run time, and no list of sizes gives it."""
+        return not is_static(shape_at(self._graph.shape(self._data), largest_size(self._graph)))
 
     @property
     def image_size(self) -> Array:

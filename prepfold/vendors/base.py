@@ -141,12 +141,15 @@ class Vendor:
     takes_wide: bool = False
     """Its settings can keep chosen nodes in 16 bits."""
     takes_ranges: bool = False
+    takes_sizes: bool = False
+    """One artifact may take several shapes. It then takes neither of the above."""
     """Its settings can give a tensor's range."""
     widening_calibrators: tuple[str, ...] = ()
     """Those that choose nodes for 16 bits themselves."""
 
     def settings(self, spec: ModelSpec) -> Settings:
         require(self.takes_wide or not spec.plan.wide, "the model asks for nodes in 16 bits, which its tool cannot do")
+        require(self.takes_sizes or not spec.sizes, "the model has several shapes, and its tool takes one")
         require(self.takes_ranges or not spec.plan.ranges, "the model brings ranges, which its tool does not take")
         return self.write(spec)
 

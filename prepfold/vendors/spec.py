@@ -41,6 +41,8 @@ class ModelSpec(Frozen):
     file: PurePath | None = None
     """Where the settings will be saved, if that is known."""
     dynamic: bool = False
+    sizes: Sequence[Mapping[str, int]] = ()
+    """If one artifact is to take several: for each, the lengths of the ports' symbols."""
     quantized: bool = False
     """The model brings its own scales."""
     plan: Plan = field(default_factory=Plan)

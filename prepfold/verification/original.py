@@ -10,7 +10,7 @@ from prepfold.graph import Array, Graph, Node
 from prepfold.graph.ops import FUSED_OPS, LAYERS
 from prepfold.graph.parameters import pad_amounts
 from prepfold.graph.runtime import RunError, RunTimeout, Session
-from prepfold.verification.probes import USUAL_SIZES, Probe, Probes, Size
+from prepfold.verification.probes import Probe, Probes, Size
 from prepfold.verification.runner import Runner, Tensors
 
 
@@ -24,11 +24,11 @@ class Original:
 
     def results(self) -> Iterator[tuple[Probe, Tensors, Tensors]]:
         """Each probe, its frames, and what the model gives."""
-        for size in USUAL_SIZES:
+        for size in self.probes.usual_sizes:
             try:
                 return (yield from self._results_at(size))
             except RunError as error:
-                if size is USUAL_SIZES[-1] or isinstance(error, RunTimeout):
+                if size == self.probes.usual_sizes[-1] or isinstance(error, RunTimeout):
                     raise
 
     def _results_at(self, size: Size) -> Iterator[tuple[Probe, Tensors, Tensors]]:
@@ -42,7 +42,7 @@ class Original:
                 self.gaps.append(f"the {probe.name} probe, on which the original does not finish")
                 failures.append(error)
             except RunError as error:  # Later on, that only means that the model does not take such an input.
-                if probe is series[0]:
+                if probe is series[0] or (probe.size.lengths and not probe.optional):
                     raise
                 failures.append(error)
             else:

@@ -12,6 +12,7 @@ from prepfold.errors import InputError
 from prepfold.graph import Array, Graph, Shape
 from prepfold.graph.ir import UNNAMED
 from prepfold.graph.runtime import RunError
+from prepfold.graph.sizes import Lengths
 from prepfold.io.pictures import Picture, read_picture, stretched
 from prepfold.options.keywords import Progress
 from prepfold.preprocess.description import Description, chroma_input
@@ -29,6 +30,8 @@ class Size:
     batch: int
     height: int
     width: int
+    lengths: tuple[tuple[str, int], ...] = ()
+    """By symbol, where the user has given them."""
 
 
 USUAL_SIZES = (Size(1, 128, 192), Size(1, 224, 224), Size(1, 640, 640), Size(1, 48, 320))
@@ -75,6 +78,13 @@ class Probes:
     progress: Progress = iter
     out_of_range: bool = True
     """Whether an input without a description gets negative and large values too."""
+    sizes: Sequence[Lengths] = ()
+    """The only ones that the model is for, if it has such."""
+
+    @property
+    def usual_sizes(self) -> Sequence[Size]:
+        """To try in turn."""
+        return [Size(1, 1, 1, tuple(each.items())) for each in self.sizes[:1]] or USUAL_SIZES
 
     def series(self, graph: Graph, size: Size) -> Iterator[Probe]:
         yield Probe("noise", _noise, size, 0)
@@ -87,12 +97,18 @@ class Probes:
             axis for name in graph.inputs for axis, dim in enumerate(graph.shape(name) or ()) if isinstance(dim, str)
         }
         in_pairs = any(d.yuv for d in self.descriptions.values())
-        if axes - {0}:
+        for seed, lengths in enumerate(self.sizes[1:], 10):
+            own, text = Size(1, 1, 1, tuple(lengths.items())), "x".join(map(str, lengths.values()))
+            yield from (
+                Probe(f"{name}, {text}", paint, own, seed)
+                for name, paint in (("noise", _noise), ("photo-like", _scene))
+            )
+        if axes - {0} and not self.sizes:
             for seed, other in enumerate(_OTHER_SIZES, 10):
                 if in_pairs:
                     other = Size(other.batch, other.height + other.height % 2, other.width + other.width % 2)
                 yield Probe(f"noise, {other.width}x{other.height}", _noise, other, seed, optional=True)
-        if 0 in axes:
+        if 0 in axes and not self.sizes:
             yield Probe("noise, a batch", _noise, Size(2, size.height, size.width), 7, optional=True)
         planes = {chroma_input(name) for name in self.descriptions}
         free = [name for name in graph.inputs if name not in self.descriptions and name not in planes]
@@ -105,11 +121,11 @@ class Probes:
     def typical(self, graph: Graph) -> list[list[dict[str, Array]]]:
         """A few pictures as the model's inputs: once for each range in which it may want them."""
         painters = [_photograph(read_picture(path)) for path in self.images[:_TYPICAL_PICTURES]] or [_scene]
-        spans = [(0.0, 1.0)]
+        spans, size = [(0.0, 1.0)], self.usual_sizes[0] if self.sizes else _TYPICAL_SIZE
         if any(name not in self.descriptions and image_layouts(graph.shape(name)) for name in graph.inputs):
             spans.append((0.0, 255.0))
         return [
-            [self.feeds(self.frames(Probe("", paint, _TYPICAL_SIZE, 1, span=span), graph), graph) for paint in painters]
+            [self.feeds(self.frames(Probe("", paint, size, 1, span=span), graph), graph) for paint in painters]
             for span in spans
         ]
 
@@ -117,7 +133,7 @@ class Probes:
         """What the application feeds. `graph` gives the shapes."""
         rng = np.random.default_rng(probe.seed)
         record = Record.of(graph.metadata)
-        symbols: dict[str, int] = {}
+        symbols = dict(probe.size.lengths)
         frames = {}
         for name in graph.inputs:
             declared, dtype = graph.shape(name), graph.dtype(name)

@@ -6,6 +6,7 @@ import onnx
 
 from benchmarks.toolchains import load_target
 from benchmarks.verdicts.operators.patterns import PATTERNS
+from benchmarks.verdicts.operators.rare import RARE
 from benchmarks.verdicts.operators.single import SINGLE
 from prepfold.graph import Graph
 from prepfold.graph.inference import infer
@@ -13,7 +14,7 @@ from prepfold.graph.proto import from_proto
 from prepfold.targets.findings import Judged
 from prepfold.targets.target import Target
 
-CASES = SINGLE | PATTERNS
+CASES = SINGLE | PATTERNS | RARE
 FOLDER = Path(__file__).with_name("records")
 _OPSETS = {"horizon": 11}
 

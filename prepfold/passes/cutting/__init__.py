@@ -11,9 +11,18 @@ from prepfold.passes.cut import PASSES_THROUGH, Cut, body_output
 from prepfold.passes.cutting.cheapest import CutPlan, cheapest_cut
 from prepfold.passes.cutting.end import End
 from prepfold.passes.cutting.named import named_cut
-from prepfold.passes.cutting.objections import objections, ruin_verdicts
+from prepfold.passes.cutting.objections import (
+    Gravity,
+    Objection,
+    doomed_nodes,
+    objections,
+    overflow_verdicts,
+    ruin_verdicts,
+)
+from prepfold.passes.cutting.work import work_left
 from prepfold.passes.job import Job
 from prepfold.passes.steps import Step
+from prepfold.quantization.overflow import FLOAT16_MAX, peaks
 from prepfold.quantization.sharing import shared_scales
 from prepfold.results import Change, Skipped
 
@@ -25,21 +34,29 @@ def cut(graph: Graph, job: Job, later: Sequence[Step]) -> Outcome:
     asked, end, shared = job.request.cut, End(graph), {}
     if job.quantizes:
         shared = shared_scales(graph, lambda: job.probes.typical(graph))
-    uncut = Cut(ruin=ruin_verdicts(shared, end))
+    overflows = {}
+    if job.target.precision == "fp16":
+        overflows = {name: peak for name, peak in peaks(graph, job.probes.typical).items() if peak > FLOAT16_MAX}
+    uncut = Cut(ruin=ruin_verdicts(shared, end) | overflow_verdicts(overflows))
     if asked not in ((), AUTO):
         if job.has_tail:
             raise InputError("The model was cut already. Cut the original instead.")
         return _applied(graph, named_cut(graph, asked), uncut)
     if job.has_tail:
         return Outcome(graph, cut=uncut)
+    if doomed := doomed_nodes(end, job, later):
+        end = End(graph, doomed)
+    beyond = Objection(Gravity.FATAL, "values go beyond fp16")
+    found = {node: beyond for node in end.nodes if node.output in overflows} | objections(end, job, shared, later)
     try:
-        plan = cheapest_cut(end, objections(end, job, shared, later), job.target)
+        plan = cheapest_cut(end, found, job.target)
     except Refusal as refusal:
         if not asked:
             return Outcome(graph, cut=uncut)
         return Outcome(graph, skipped=(Skipped(node=graph.body.name, reason=str(refusal)),), cut=uncut)
     if asked:
-        return _applied(graph, plan, uncut)
+        outcome = _applied(graph, plan, uncut)
+        return replace(outcome, warnings=(*outcome.warnings, *work_left(graph, plan, job.probes)))
     advice = f"--cut auto would help {job.target.name}, by leaving the model's end to the host: there, {plan.purpose}."
     return Outcome(graph, warnings=(advice,), cut=replace(uncut, would_help=True))
 

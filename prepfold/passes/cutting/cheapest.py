@@ -26,7 +26,8 @@ _HOST_FACTORS = {
 }
 _FALLBACK = 20_000_000
 """For a layer on the CPU inside the vendor's runtime, which some chips refuse: more than any usual decoding takes."""
-_STAYING = {Gravity.LOSSY: _FALLBACK // 2, Gravity.SLOW: _FALLBACK, Gravity.FATAL: 1000 * _FALLBACK}
+_STAYING = dict(zip(Gravity, (_FALLBACK // 2, _FALLBACK, 1000 * _FALLBACK, 1000 * _FALLBACK), strict=True))
+_NEVER = 10**18
 _OBJECTIONS_NAMED = 3
 
 
@@ -67,7 +68,9 @@ def _host_side(end: End, objections: Mapping[Node, Objection], target: Target) -
 
     for node in end.nodes:
         network.add_edge(body, node, capacity=(work := _on_the_host(graph, node)))
-        if node in objections:
+        if node in end.doomed:
+            network.add_edge(node, tail, capacity=_NEVER)
+        elif node in objections:
             network.add_edge(node, tail, capacity=_STAYING[objections[node].gravity] + work)
         for name in end.sources(node):
             network.add_edge(name, node)  # A tensor is paid for once, however many read it.

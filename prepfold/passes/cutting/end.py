@@ -1,24 +1,28 @@
-"""The end of a model: all that lies behind its last heavy layers, and so could go to the host."""
+"""What could go to the host: all that lies behind a model's last heavy layers, or behind a doomed node."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.ops import LAYERS, RESHAPING
+from prepfold.graph.ops import LAYERS, RECURRENT, RESHAPING
 from prepfold.graph.shapes import unfused
 from prepfold.targets.cost import elements
 
-_HEAVY = (*LAYERS, "QLinearConv", "QLinearMatMul", "LSTM", "GRU", "RNN")
+_HEAVY = (*LAYERS, "QLinearConv", "QLinearMatMul", *RECURRENT)
 _MOST_SETTINGS = 16
 """An input with no more values is no picture, whatever its rank."""
 
 
 class End:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        needed: set[str] = set()
-        nodes = []
+    def __init__(self, graph: Graph, doomed: Collection[Node] = ()) -> None:
+        """`doomed` are nodes that no body may hold."""
+        self.graph, self.doomed = graph, doomed
+        behind, needed, nodes = set[str](), set[str](), []
+        for node in graph.body.nodes:
+            if node in doomed or not behind.isdisjoint(node.reads):
+                behind.update(filter(None, node.outputs))
         for node in reversed(graph.body.nodes):
-            if is_heavy(graph, node) or not needed.isdisjoint(node.outputs):
+            if (is_heavy(graph, node) and node.output not in behind) or not needed.isdisjoint(node.outputs):
                 needed.update(node.reads)
             elif not graph.is_constant(node.output):
                 nodes.append(node)

@@ -7,15 +7,18 @@ from enum import IntEnum
 from prepfold.graph import Node
 from prepfold.graph.halves import halves
 from prepfold.passes.cutting.end import End, is_heavy
+from prepfold.passes.driver import has_cure
 from prepfold.passes.job import Job
-from prepfold.passes.steps import Property, Step
+from prepfold.passes.steps import Property, Step, rewrites_of
+from prepfold.quantization.overflow import FLOAT16_MAX
 from prepfold.quantization.sharing import Sharing
 from prepfold.targets.cost import elements
 from prepfold.targets.findings import Judged
-from prepfold.targets.target import Target
+from prepfold.targets.target import Target, signature
 from prepfold.targets.verdicts import Source, Verdict
 
 _ARITHMETIC = Source("measured", "the model's own ranges, against the 256 levels of one int8 scale")
+_HALVES = Source("measured", "the model's own values, against the largest of fp16")
 _COARSE = 64
 """A part that is left with fewer levels has lost two bits."""
 _WORTHWHILE_TRAFFIC = 0.1
@@ -27,6 +30,9 @@ class Gravity(IntEnum):
     """No reason for a cut, but better behind one."""
     SLOW = 1
     FATAL = 2
+    """Its results are wrong."""
+    DOOMED = 3
+    """Nothing builds with it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,29 @@ def ruin_verdicts(shared: Mapping[str, Sharing], end: End) -> dict[str, Verdict]
             reason = f"One int8 scale serves all of {name!r}, which spans {low:.4g} to {high:.4g}: {each}. {cure}"
             found[name] = Verdict("int8-range", "wrong", reason, _ARITHMETIC)
     return found
+
+
+def overflow_verdicts(overflows: Mapping[str, float]) -> dict[str, Verdict]:
+    reason = f"Its result reaches {{:.3g}} on a usual picture, and fp16 ends at {FLOAT16_MAX}."
+    return {name: Verdict("fp16-range", "wrong", reason.format(peak), _HALVES) for name, peak in overflows.items()}
+
+
+def doomed_nodes(end: End, job: Job, later: Sequence[Step]) -> set[Node]:
+    """Those ahead of the end that the compiler refuses and no pass cures. None if the NPU would keep no layer."""
+    graph, curable, suspects = end.graph, dict[tuple[str, str], bool](), set()
+    for node in graph.body.nodes:
+        verdict = job.target.judge(graph, node)
+        if verdict and verdict.status == "unsupported" and node not in end.nodes and not graph.is_constant(node.output):
+            if (form := signature(graph, node)) not in curable:
+                curable[form] = has_cure(graph, job, node, rewrites_of(later))
+            if not curable[form]:
+                suspects.add(node)
+    if not suspects:
+        return suspects
+    found = _of_target(End(graph, suspects), job, later)
+    doomed = suspects.intersection(node for node, each in found if each.gravity == Gravity.DOOMED)
+    behind = End(graph, doomed).nodes
+    return doomed if any(is_heavy(graph, node) for node in graph.body.nodes if node not in behind) else set()
 
 
 def objections(end: End, job: Job, shared: Mapping[str, Sharing], later: Sequence[Step]) -> dict[Node, Objection]:
@@ -97,11 +126,12 @@ def _of_target(end: End, job: Job, later: Sequence[Step]) -> Iterator[tuple[Node
     for node, verdict in Judged(alone, job.target).verdicts.items():
         for origin in (by_output[name] for name in node.origins if name in by_output):
             if verdict and verdict.status in ("unsupported", "wrong"):
-                yield origin, Objection(Gravity.FATAL, f"{origin.op} is {verdict.status}")
+                gravity = Gravity.FATAL if verdict.status == "wrong" else Gravity.DOOMED
+                yield origin, Objection(gravity, f"{origin.op} is {verdict.status}")
             elif verdict and verdict.status == "cpu":
                 yield origin, Objection(Gravity.SLOW, f"{origin.op} runs on the CPU")
             elif verdict and verdict is job.target.unlisted:
                 yield origin, Objection(Gravity.SLOW, f"{origin.op} is not known to run on the NPU")
     for node in end.nodes:
         if node.label in stuck:
-            yield node, Objection(Gravity.FATAL, f"{node.op} has no form at the target's opset")
+            yield node, Objection(Gravity.DOOMED, f"{node.op} has no form at the target's opset")

@@ -48,15 +48,17 @@ _UNMASKING = {"Softmax", "MaxPool"}
 _ROUNDING = {"Floor", "Ceil", "Round", "Equal", "Mod"}
 _MIXING = {*LAYERS, *SHAPE_QUERIES}
 
-_sweeps: WeakKeyDictionary[Graph, dict[str, Node]] = WeakKeyDictionary()
+_sweeps: WeakKeyDictionary[Graph, tuple[dict[str, Node], dict[str, _Sign]]] = WeakKeyDictionary()
 
 
 def non_finite(graph: Graph, name: str) -> str | None:
     """Why a tensor might hold NaN or an infinity, which a weight of 0 would turn into NaN in other places."""
-    if graph not in _sweeps:
-        _sweeps[graph] = _sources(graph)
-    source = _sweeps[graph].get(name)
+    source = _swept(graph)[0].get(name)
     return f"{source.op} {source.label!r} before it can give NaN or an infinity" if source else None
+
+
+def is_not_negative(graph: Graph, name: str) -> bool:
+    return _sign(graph, name, _swept(graph)[1]) >= _Sign.NOT_NEGATIVE
 
 
 def require_finite(graph: Graph, name: str) -> None:
@@ -77,8 +79,10 @@ def rounded_by(graph: Graph, name: str) -> Node | None:
     return None
 
 
-def _sources(graph: Graph) -> dict[str, Node]:
-    """For each tensor that might not be finite, the node that is to blame."""
+def _swept(graph: Graph) -> tuple[dict[str, Node], dict[str, _Sign]]:
+    """For each tensor that might not be finite, the node that is to blame; and each tensor's sign."""
+    if graph in _sweeps:
+        return _sweeps[graph]
     signs: dict[str, _Sign] = {}
     undefined: dict[str, Node] = {}
     masked: dict[str, Node] = {}
@@ -94,7 +98,8 @@ def _sources(graph: Graph) -> dict[str, Node]:
         source = next((masked[name] for name in read if name in masked), None)
         if (source and node.kind not in _UNMASKING) or _masks(graph, node):
             masked.update(dict.fromkeys(node.outputs, source or node))
-    return {name: node for name, node in (masked | undefined).items() if name}
+    _sweeps[graph] = {name: node for name, node in (masked | undefined).items() if name}, signs
+    return _sweeps[graph]
 
 
 def _masks(graph: Graph, node: Node) -> bool:
@@ -138,6 +143,8 @@ def _output_sign(graph: Graph, node: Node, signs: dict[str, _Sign]) -> _Sign:
             return max(of(0), _Sign.NOT_NEGATIVE)
         case "Mul" | "Div" | "MatMul" | "Min" | "Concat":
             return of(0) and min(every)
+        case "Conv":
+            return min(*every, _Sign.NOT_NEGATIVE)
         case "Max":
             return max(every)
         case "Pad":

@@ -33,7 +33,7 @@ class Cure(Rewrite):
         return [partial(_drafted, node=node, form=form) for form in self.forms(graph, node)]
 
     def is_worthwhile(self, node: Node, before: Price, after: Price) -> bool:
-        is_only_slow = before.severity <= STATUSES.index("cpu")
+        is_only_slow = before.severity <= STATUSES.index("cpu") and not self.job.target.refuses_cpu_layers
         is_too_dear = is_only_slow and after.score > _FALLBACK_FACTOR * before.score + _FALLBACK_BYTES
         return super().is_worthwhile(node, before, after) and not is_too_dear
 

@@ -54,10 +54,11 @@ def check_size(count: int) -> None:
         raise Refusal(f"it would need {count:,} weights")
 
 
-def conv(b: Builder, x: str, kernel: Array, op: str = "Conv", **attrs: Any) -> str:
+def conv(b: Builder, x: str, kernel: Array, op: str = "Conv", bias: Array | None = None, **attrs: Any) -> str:
     """With every attribute spelt out, since some converters know no defaults."""
     defaults = {"dilations": [1, 1], "group": 1, "pads": [0] * 4, "strides": [1, 1]}
-    return b.op(op, x, kernel, kernel_shape=list(kernel.shape[2:]), **{**defaults, **attrs})
+    operands = [kernel] if bias is None else [kernel, bias]
+    return b.op(op, x, *operands, kernel_shape=list(kernel.shape[2:]), **{**defaults, **attrs})
 
 
 def onnx_pads(pairs: Sequence[tuple[int, int]]) -> list[int]:

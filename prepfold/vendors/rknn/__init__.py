@@ -48,6 +48,7 @@ VENDORS = [
         backend=lambda chip: BACKEND,
         takes_wide=True,
         takes_ranges=True,
+        takes_sizes=True,
         widening_calibrators=(settings.AUTO_HYBRID,),
     )
 ]

@@ -35,6 +35,11 @@ def write(spec: ModelSpec) -> Settings:
     if spec.stages:
         config["mean_values"], config["std_values"] = map(list, zip(*map(_values, spec.ports), strict=True))
     config["target_platform"] = chip.chip
+    if spec.sizes:
+        require(not (spec.plan.wide or spec.plan.ranges), "hybrid quantization would keep only one of its shapes")
+        config["dynamic_input"] = [
+            [[size.get(str(n), n) for n in port.shape] for port in spec.ports] for size in spec.sizes
+        ]
     if spec.optimize:
         config["optimization_level"] = int(spec.optimize)
     if rules := spec.workarounds.get("disable_rules"):
@@ -46,7 +51,11 @@ def write(spec: ModelSpec) -> Settings:
     if not spec.chip:
         notes.append("target_platform is rk3588, since no --target was given.")
     shapes = {port.name: port.fixed_shape for port in spec.ports}
-    if None not in shapes.values() and any(shapes[port.name] != list(port.shape) for port in spec.ports):
+    if (
+        not spec.sizes
+        and None not in shapes.values()
+        and any(shapes[port.name] != list(port.shape) for port in spec.ports)
+    ):
         pinned = shapes
         notes.append("The script fixes the dynamic batch at 1.")
     if quantizes:
