@@ -75,6 +75,8 @@ class Artifacts:
             report, samples = model.report(paths.body, settings, run.report, ()), self._samples(trial)
             self.outputs.write(model.files(paths.body, settings) | samples | files)
         problem = f"nothing builds: {run.report.error}"
+        if known := next((each for each in report.findings if each.status == "unsupported" and each.advice), None):
+            problem += f". For {known.op_type} {known.node!r}: {str(known.advice).rstrip('.')}"
         return replace(_as_build(report, samples), problem=problem, log=str(paths.failed_log), reproducer=reproducer)
 
     def without_compiler(self, model: LoweredModel, calibration: Sequence[Sample]) -> Build:

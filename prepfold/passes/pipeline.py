@@ -8,6 +8,7 @@ from prepfold.passes.approximate_erf import approximate_erf
 from prepfold.passes.approximate_steps import approximate_steps
 from prepfold.passes.approximate_weights import approximate_weights
 from prepfold.passes.base import Pass
+from prepfold.passes.channels_first import hold_channels_first
 from prepfold.passes.clip_colors import clip_colors
 from prepfold.passes.control_flow import straighten
 from prepfold.passes.end_in_conv import end_in_conv
@@ -74,6 +75,7 @@ LOWERING = [
     Step("constant-grid", ConstantGrid),
     Step("scatter", Scatter),
     Step("picking", Picking),
+    Step("channels-first", hold_channels_first, needs=Property.RAISED_OPSET),
     Step("lower-opset", versions.lower_opset, gives=Property.TARGET_OPSET, spoils=Property.RAISED_OPSET),
     Step("approximate-erf", approximate_erf),
     Step("approximate-steps", approximate_steps),

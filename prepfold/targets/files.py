@@ -32,6 +32,7 @@ _SCHEMA: dict[str, Any] = {
         "conv_tile": int,
         "least_cycles": int,
     },
+    "channels_first": bool,
     "frame_hardware": str,
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),

@@ -17,6 +17,8 @@ _IN_ANY_LAYOUT = (
 _SHUFFLES = ([0, 2, 1, 3, 4], [0, 1, 4, 2, 5, 3])
 """Of channels, and of pixels."""
 _THERE_AND_BACK = [[0, 2, 3, 1], [0, 3, 1, 2]]
+AROUND_PRODUCTS = ([[0, 2, 3, 1], [0, 2, 1, 3], [0, 3, 1, 2]], [[2, 0, 3, 1], [2, 0, 1, 3], [1, 3, 0, 2]])
+"""Without a batch and with one: from two feature maps to a MatMul's operands, and from its result to a feature map."""
 
 
 class Fusions:
@@ -57,6 +59,12 @@ class Fusions:
         is_undone = any(sorted([perm, node.attrs.get("perm", [])]) == _THERE_AND_BACK for node in near)
         is_bound = any(node.kind in ("Softmax", "LpNormalization") for node in near)
         return any(node.kind in _ON_TOKENS for node in near) or (is_undone and not is_bound)
+
+    @property
+    def on_planes(self) -> bool:
+        """A MatMul of two feature maps [N, K, 1, length], each behind the Transpose that undoes a compiler's own."""
+        makers = (self._graph.made_by(name, "Transpose") for name in self._node.inputs)
+        return [each and each.attrs.get("perm") for each in makers] in [each[:2] for each in AROUND_PRODUCTS]
 
     @property
     def rejoins(self) -> bool:

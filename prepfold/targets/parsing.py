@@ -44,6 +44,7 @@ def parse_target(chip: Chip, entries: Mapping[str, Any]) -> Target:
         unlisted=verdict("unlisted", entries["unlisted"]) if "unlisted" in entries else None,
         on_cpu=verdict("on_cpu", entries["on_cpu"]) if "on_cpu" in entries else None,
         cost=CostModel(**entries.get("cost", {})),
+        channels_first=entries.get("channels_first", False),
         frame_hardware=" ".join(entries.get("frame_hardware", "").split()),
         scheme=_scheme(entries.get("int8", {}), sources),
         log_rules=tuple(_log_rule(key, table) for key, table in entries.get("log", {}).items()),

@@ -64,6 +64,8 @@ class Target(Chip):
     on_cpu: Verdict | None = None
     """What a layer on the CPU means for the user, if more than delay."""
     cost: CostModel = CostModel()
+    channels_first: bool = False
+    """It transposes so little that tokens are better held as feature maps."""
     frame_hardware: str = ""
     """A sentence on what the chip has beside its accelerator to scale and convert frames."""
     scheme: Scheme = field(default_factory=Scheme)

@@ -18,6 +18,7 @@ from prepfold.tasks.labels import lines_by_picture
 _FEWEST_CHARACTERS, _FEWEST_STEPS, _MOST_STEPS = 10, 4, 1000
 _LEAST_WEIGHT = 0.2
 """Even a line of which the float model is unsure counts this much."""
+_RIVAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Text(Task):
         sure = self._log_likelihood(steps, theirs)
         share = np.exp(min(self._log_likelihood(steps, ours) - sure, 0))
         weight = max(float(np.exp(sure)), _LEAST_WEIGHT)
-        return Match(float(weight * share), weight, TaskAgreement(kind="lines", kept=int(theirs == ours), total=1))
+        # A line of which the float model is unsure is seldom right, so another that is as likely loses little.
+        kept = np.exp(sure) * share + (weight - np.exp(sure)) * min(1, share / _RIVAL)
+        return Match(float(kept), weight, TaskAgreement(kind="lines", kept=int(theirs == ours), total=1))
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         if self._alphabet:

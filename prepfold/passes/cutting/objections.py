@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from prepfold.graph import Node
 from prepfold.graph.halves import halves
+from prepfold.graph.patterns import has_float_weights
 from prepfold.passes.cutting.end import End, is_heavy
 from prepfold.passes.driver import has_cure
 from prepfold.passes.job import Job
@@ -64,7 +65,9 @@ def doomed_nodes(end: End, job: Job, later: Sequence[Step]) -> set[Node]:
     graph, curable, suspects = end.graph, dict[tuple[str, str], bool](), set()
     for node in graph.body.nodes:
         verdict = job.target.judge(graph, node)
-        if verdict and verdict.status == "unsupported" and node not in end.nodes and not graph.is_constant(node.output):
+        if node in end.nodes or graph.is_constant(node.output) or has_float_weights(graph, node):
+            continue
+        if verdict and verdict.status == "unsupported":
             if (form := signature(graph, node)) not in curable:
                 curable[form] = has_cure(graph, job, node, rewrites_of(later))
             if not curable[form]:

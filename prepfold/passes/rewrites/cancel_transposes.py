@@ -82,7 +82,7 @@ def _shortcut(b: Builder, chain: Sequence[Node]) -> str:
         require_finite(b.base, first)
         require_finite(b.base, chain[-1].inputs[0])
         return conv(b, x, b.like(x, kernel), strides=list(kernel.shape[2:]))
-    lengths, perm = _as_transpose(places.ravel())
+    lengths, perm = as_transpose(places.ravel())
     return shaped(b, b.transpose(shaped(b, x, of_rank_4(lengths)), perm_of_rank_4(perm)), result)
 
 
@@ -125,7 +125,7 @@ def _softmax_in_place(b: Builder, node: Node, x: str, places: Array) -> str:
     raise Refusal("its Softmax runs along no axis of the tensor before it")
 
 
-def _as_transpose(places: Array) -> tuple[list[int], list[int]]:
+def as_transpose(places: Array) -> tuple[list[int], list[int]]:
     """The shape of fewest axes and the order for which one Transpose gives these places."""
     axes, rest = list[tuple[int, int]](), places
     while len(rest) > 1:

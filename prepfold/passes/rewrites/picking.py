@@ -32,7 +32,7 @@ class Picking(Cure):
         if node.op == "Pad" and parameters(graph, node).get("mode", "constant") == "constant":
             raise Refusal("it pads with a constant")
         x, result = node.inputs[0], dims(graph, node.output)
-        shape, places = dims(graph, x), _traced(graph, node)
+        shape, places = dims(graph, x), traced(graph, node)
         if picks := along_axes(places, shape):
             yield lambda b: shaped(b, _by_runs(b, x, picks), result)
             yield lambda b: shaped(b, self._planned(b, x, picks), result)
@@ -52,7 +52,7 @@ class Picking(Cure):
         return resampled(b, x, axes, self.job.target, is_finite)
 
 
-def _traced(graph: Graph, node: Node) -> Array:
+def traced(graph: Graph, node: Node) -> Array:
     """For each value that it gives, its place in the input. onnxruntime says, so no op's rules are written twice."""
     x, shape = node.inputs[0], dims(graph, node.inputs[0])
     others = [name for name in node.inputs if name and name != x]

@@ -31,6 +31,7 @@ class Reductions(Cure):
         shape, result = dims(graph, x), dims(graph, node.output)
         yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=_by_pool)
         if op == "ReduceMax":
+            yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=partial(_by_pool, in_place=False))
             yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=_by_halving)
         else:
             yield partial(_run_by_run, node=node, axes=axes, op=op, reduce=_by_channels)
@@ -68,9 +69,9 @@ def _run_by_run(b: Builder, node: Node, axes: list[int], op: str, reduce: _Reduc
     return shaped(b, x, dims(b.graph, node.output))
 
 
-def _by_pool(b: Builder, x: str, shape: list[int], run: range, op: str) -> str:
+def _by_pool(b: Builder, x: str, shape: list[int], run: range, op: str, in_place: bool = True) -> str:
     before, count, after = around(shape, run)
-    if len(shape) == 4 and run.start >= 2:
+    if in_place and len(shape) == 4 and run.start >= 2:
         view, kernel = shape, [shape[axis] if axis in run else 1 for axis in (2, 3)]
     elif after == 1:
         view, kernel = [1, before, *squarest(count)], squarest(count)

@@ -4,7 +4,7 @@ A layer of Relus with a bend at every power of two gives that to 2%, and two of 
 that lie beyond the values at hand give exactly 0, so they cost int8 nothing. It holds for any `v` up to 2**64.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import floor, log2, prod
 
@@ -15,10 +15,13 @@ from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.parameters import parameters
 from prepfold.passes.rewrites.conditions import is_not_negative, require_finite, rounded_by
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped, squarest
+from prepfold.passes.rewrites.moves import Mover
 from prepfold.resize.lowerings.common import conv
 
 _LAST_BEND, _LEAST = 66, 2.0**-48
 """A root of less than the least is off by 6e-8 at most."""
+_CENTRING = 0.978
+"""Chords lie up to 4.5% above the curve."""
 _NEWTON_STEPS = 2
 
 
@@ -32,32 +35,40 @@ class Roots(Cure):
         if node.op == "Pow" and (value := graph.value(node.inputs[1])) is not None and value.size == 1:
             power = value.item()
         if node.op == "Div":
-            yield lambda b: b.op("Mul", x, _reciprocal(b, node.inputs[1]))
-        elif power == 0.5:
-            yield partial(_root, v=x)
-        elif power == -0.5:
-            yield lambda b: _inverse_root(b, x, _least(b.base, x))
+            yield lambda b: b.op("Mul", x, self._reciprocal(b, node, node.inputs[1]))
         elif power == -1:
-            yield partial(_reciprocal, name=x)
+            yield partial(self._reciprocal, node=node, name=x)
+        elif power == -0.5:
+            yield lambda b: self._inverse_root(b, x, _least(graph, x))
+        elif power == 0.5 and is_not_negative(graph, x):
+            yield lambda b: b.op("Mul", x, self._inverse_root(b, x, _LEAST))
 
+    def _reciprocal(self, b: Builder, node: Node, name: str) -> str:
+        """Of what lies before the divisor, where that only repeats it or takes its root."""
+        graph = b.base
+        is_repeated = node.op == "Div" and graph.shape(node.inputs[0]) == graph.shape(node.output)
+        if is_repeated and graph.sole_consumer(name) and (expand := graph.made_by(name, "Expand")):
+            b.bypassed.append(expand)
+            name = expand.inputs[0]
+        if graph.sole_consumer(name) and (sqrt := graph.made_by(name, "Sqrt")):
+            b.bypassed.append(sqrt)
+            return self._inverse_root(b, sqrt.inputs[0], _least(graph, sqrt.inputs[0]))
+        root = self._inverse_root(b, name, _least(graph, name))
+        return b.op("Mul", root, root)
 
-def _root(b: Builder, v: str) -> str:
-    if not is_not_negative(b.base, v):
-        raise Refusal("its input might be negative")
-    return b.op("Mul", v, _inverse_root(b, v, _LEAST))
-
-
-def _reciprocal(b: Builder, name: str) -> str:
-    """Of less than the whole divisor where that is only a root, or only repeated."""
-    while (maker := b.base.made_by(name, "Expand", "Sqrt")) and b.base.sole_consumer(name):
-        if maker.kind == "Expand" and b.base.shape(name) != b.base.shape(b.base.consumers[name][0].inputs[0]):
-            break
-        b.bypassed.append(maker)
-        name = maker.inputs[0]
-        if maker.kind == "Sqrt":
-            return _inverse_root(b, name, _least(b.base, name))
-    root = _inverse_root(b, name, _least(b.base, name))
-    return b.op("Mul", root, root)
+    def _inverse_root(self, b: Builder, name: str, least: float) -> str:
+        """The bends take an axis of length 1: the channels of a feature map, or else those of tokens."""
+        require_finite(b.base, name)
+        shape = dims(b.graph, name)
+        if len(shape) == 4 and shape[1] == 1:
+            return _iterated(b, name, least, _on_channels)
+        if len(shape) > 2 and shape[-1] == 1 and shape[2:] != [1, 1]:
+            return _iterated(b, name, least, _on_tokens)
+        if len(shape) != 4 or not self.job.target.channels_first:
+            return shaped(b, _iterated(b, shaped(b, name, [1, 1, *squarest(prod(shape))]), least, _on_channels), shape)
+        mover, places = Mover(b, self.job.target.lanes), np.arange(prod(shape))
+        root = _iterated(b, mover.arranged(name, places.reshape(1, 1, 1, -1)), least, _on_channels)
+        return mover.arranged(root, places.reshape(shape))
 
 
 def _least(graph: Graph, name: str) -> float:
@@ -75,23 +86,21 @@ def _least(graph: Graph, name: str) -> float:
     return least
 
 
-def _inverse_root(b: Builder, name: str, least: float) -> str:
-    require_finite(b.base, name)
-    shape = dims(b.graph, name)
-    as_tokens = len(shape) > 2 and shape[-1] == 1 and not (len(shape) == 4 and 1 in (shape[1], prod(shape[2:])))
-    v = name if as_tokens or (len(shape) == 4 and shape[1] == 1) else shaped(b, name, [1, 1, *squarest(prod(shape))])
-
-    def linear(x: str, weights: Array, bias: Array) -> str:
-        if as_tokens:
-            return b.op("Add", b.op("MatMul", x, b.like(x, weights.T)), b.like(x, bias))
-        return conv(b, x, b.like(x, weights[..., None, None]), bias=b.like(x, bias))
-
+def _iterated(b: Builder, v: str, least: float, linear: Callable[[Builder, str, Array, Array], str]) -> str:
     bends = 2.0 ** np.arange(floor(log2(least)), _LAST_BEND + 1)
-    slopes = np.append(np.diff(0.978 / np.sqrt(bends)) / np.diff(bends), 0)
-    changes = np.diff(slopes)
-    ramps = b.op("Relu", linear(v, -changes[:, None], changes * bends[1:]))
-    root = linear(ramps, np.ones((1, len(changes))), 0.978 / np.sqrt(bends[-1:]))
+    heights = _CENTRING / np.sqrt(bends)
+    changes = np.diff(np.diff(heights) / np.diff(bends), append=0)
+    ramps = b.op("Relu", linear(b, v, -changes[:, None], changes * bends[1:]))
+    root = linear(b, ramps, np.ones((1, len(changes))), heights[-1:])
     for _ in range(_NEWTON_STEPS):
         near_one = b.op("Mul", b.op("Mul", v, root), root)
-        root = b.op("Mul", root, linear(near_one, np.array([[-0.5]]), np.array([1.5])))
-    return shaped(b, root, shape)
+        root = b.op("Mul", root, linear(b, near_one, np.array([[-0.5]]), np.array([1.5])))
+    return root
+
+
+def _on_channels(b: Builder, x: str, weights: Array, bias: Array) -> str:
+    return conv(b, x, b.like(x, weights[..., None, None]), bias=b.like(x, bias))
+
+
+def _on_tokens(b: Builder, x: str, weights: Array, bias: Array) -> str:
+    return b.op("Add", b.op("MatMul", x, b.like(x, weights.T)), b.like(x, bias))

@@ -33,7 +33,7 @@ class Softmax(Cure):
         shape = dims(graph, x)
         axes = softmax_axes(graph, node, len(shape))
         before, count, after = around(shape, axes)
-        if after == 1 and before > 1:
+        if after == 1 and before > 1 and (len(shape), axes) != (4, range(1, 2)):
             if prod(shape[:-3]) > 1:
                 raise Refusal("over a batch, the Transposes that it needs would not cancel")
             yield partial(_along_rows, x=x, view=[1, before // shape[axes.start - 1], shape[axes.start - 1], count])
