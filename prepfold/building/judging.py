@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from prepfold.building.examples import Case, WorstPictures
+from prepfold.building.picks import Picks
 from prepfold.building.pictures import TestSet
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.conversion.meaning import FloatModel
@@ -85,15 +86,24 @@ class Judge:
         fidelity, worst, broken = Fidelity(), WorstPictures(self.reference), set[str]()
         noises, origins = list[float](), tests.origins
         counted = len(tests.unseen or tests.copies)  # Copies steady the verdict; the other figures do without them.
-        pairs = zip(tests.samples, self._pairs(model, tests.samples, chip_outputs), strict=True)
-        for number, (sample, (exact, chip, not_finite)) in enumerate(pairs):
+        plain = [task.outputs[0] for task in self.tasks if isinstance(task, Dense)]
+        picks = Picks(
+            self.reference.graph,
+            model.tail or model.graph,
+            [name for name in plain if model.tail and name in model.tail.outputs],
+        )
+        pairs = zip(tests.samples, self._pairs(model, tests.samples, chip_outputs, picks), strict=True)
+        for number, (sample, (exact, chip, not_finite, picked)) in enumerate(pairs):
             broken |= not_finite
             if number < counted:
                 fidelity.add(exact, chip)
             noises.append(weighted_noise(exact, chip, error_weights(exact, self.emphasis)))
             picture = self._picture(sample)
             for task in self.tasks:
-                matches[task].append(task.compare(exact, chip))
+                if isinstance(task, Dense) and task.outputs[0] in picks.outputs:
+                    matches[task].append(replace(task, picked_by=picks.scores).compare(*map(_finite, picked)))
+                else:
+                    matches[task].append(task.compare(exact, chip))
                 if picture and matches[task][-1].total:
                     original = self._picture(tests.originals[origins[number]]) or picture
                     worst.offer(Case(task, matches[task][-1], picture, original, exact, chip))
@@ -121,20 +131,21 @@ class Judge:
         )
 
     def _pairs(
-        self, model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors]
-    ) -> Iterator[tuple[Outputs, Outputs, set[str]]]:
-        """The float model's outputs and the chip's, both made finite; and those that the chip has broken."""
+        self, model: LoweredModel, samples: Sequence[Sample], chip_outputs: Iterable[Tensors], picks: Picks
+    ) -> Iterator[tuple[Outputs, Outputs, set[str], tuple[Outputs, Outputs]]]:
+        """The float outputs and the chip's, made finite; those that the chip has broken; and both at the picks."""
         body, whole = model.graph, self.reference.graph
         tail = Session(model.tail) if model.tail and model.tail.outputs == whole.outputs else None
         for feeds, outputs in zip(model.feeds(samples, whole), chip_outputs, strict=True):
             exact = self.reference.run(feeds)
             chip = {name: outputs[name].astype(body.dtype(name)) for name in body.outputs}
             is_body_broken = tail and any(map(_lacks_numbers, chip.values()))  # A tail may hide that.
+            picked = picks.run(feeds, chip)
             if tail:
                 chip = tail.run(feeds | chip)
             chip = dict(self.reference.of_first(chip))
             broken = {n for n in exact if (is_body_broken or _lacks_numbers(chip[n])) and not _is_infinite(exact[n])}
-            yield _finite(exact), _finite(chip), broken
+            yield _finite(exact), _finite(chip), broken, picked
 
     def _judged(
         self, task: Task, matches: Sequence[Match], origins: Sequence[int], labelled: Sequence[Any], is_finite: bool

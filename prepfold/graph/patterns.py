@@ -43,7 +43,7 @@ def own_normalization(graph: Graph, image: str) -> list[Node]:
 
 def is_feature_map(graph: Graph, name: str) -> bool:
     """Whether a tensor still has the axes that a convolution gave it: batch, channels, and then space."""
-    while (node := graph.producers.get(name)) and "Conv" not in node.op:
+    while (node := graph.producers.get(name)) and "Conv" not in node.op and node.op != "InstanceNormalization":
         sources = [each for each in node.inputs if each and not graph.is_constant(each)]
         reorders = node.kind in ("Transpose", "Reshape") or (node.kind == "Concat" and node.attrs.get("axis") != 1)
         if reorders or not sources or len(graph.shape(sources[0]) or ()) != len(graph.shape(name) or ()):

@@ -16,17 +16,12 @@ _FEWEST_FOR_A_SPREAD = 16
 class Dense(Task):
     kind, metric, needed, pictures = "dense", "the values (1 minus the relative error)", 0.9, 8
 
+    picked_by: tuple[str, ...] = ()
+    """Scores by which a tail picks the places that the output is for. They must agree as well."""
+
     def compare(self, exact: Outputs, chip: Outputs) -> Match:
-        theirs, ours = np.asarray(exact[self.outputs[0]]), np.asarray(chip[self.outputs[0]])
-        if theirs.shape != ours.shape:
-            return Match(0, 1)
-        if theirs.dtype.kind != "f":
-            return Match(np.count_nonzero(theirs == ours) / max(theirs.size, 1), float(theirs.size > 0))
-        parts = [(theirs, ours)]
-        if unequal := unequal_parts(theirs):  # Large channels must not excuse small ones.
-            axis, large = unequal
-            parts = [(theirs.compress(some, axis), ours.compress(some, axis)) for some in (large, ~large)]
-        matches = [_compared(*each) for each in parts]
+        names = (self.outputs[0], *self.picked_by)
+        matches = [each for name in names for each in _matches(np.asarray(exact[name]), np.asarray(chip[name]))]
         return min(matches, key=lambda each: each.kept / each.total if each.total else 1)
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
@@ -37,6 +32,17 @@ class Dense(Task):
             levels = (values - values.min()) * (255 / (np.ptp(values) or 1))
             picture.paste(Image.fromarray(levels.astype(np.uint8)).resize(picture.size))
         return f"from {values.min(initial=np.inf):.4g} to {values.max(initial=-np.inf):.4g}"
+
+
+def _matches(theirs: Array, ours: Array) -> list[Match]:
+    if theirs.shape != ours.shape:
+        return [Match(0, 1)]
+    if theirs.dtype.kind != "f":
+        return [Match(np.count_nonzero(theirs == ours) / max(theirs.size, 1), float(theirs.size > 0))]
+    if unequal := unequal_parts(theirs):  # Large channels must not excuse small ones.
+        axis, large = unequal
+        return [_compared(theirs.compress(some, axis), ours.compress(some, axis)) for some in (large, ~large)]
+    return [_compared(theirs, ours)]
 
 
 def _compared(theirs: Array, ours: Array) -> Match:

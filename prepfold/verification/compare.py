@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -70,7 +69,10 @@ class _Comparison:
         self.pairs = list(dict.fromkeys([*self.held.values(), *((n, n) for n in (*shared, *reference.outputs))]))
         tolerance = None if approximate else _tolerance(reference, candidate)
         self.statistics = ErrorStatistics(
-            tolerance, reference.outputs, tuple(candidate.producers), partial(is_feature_map, candidate)
+            tolerance,
+            reference.outputs,
+            tuple(candidate.producers),
+            lambda name: is_feature_map(candidate, name) or is_feature_map(reference, name),
         )
         self.coverage = Coverage(candidate, _is_dynamic(candidate))
         if reference.outputs != candidate.outputs:

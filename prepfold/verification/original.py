@@ -1,6 +1,6 @@
 """Running the original model: on the probes that it takes, and again with its rounding disturbed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -54,18 +54,27 @@ class Original:
             raise failures[0]
 
     def disturbed(self, probe: Probe, jitter: float, draws: int) -> tuple[Tensors, Iterator[Tensors]]:
-        """Its results as they are, and with its input or, if that is not float, its weights moved by `jitter`."""
+        """Its results as they are; then with its input moved by `jitter`; and then with its weights moved too.
+
+        Behind layers that all but ignore their input, only the weights make it round differently.
+        """
         feeds = self.probes.feeds(self.probes.frames(probe, self.pinned), self.graph)
-        moving = [name for name, each in feeds.items() if each.dtype.kind == "f" and each.size > len(each.shape)]
-        session = self.runner.session if moving else self._taking_weights
-        free = {name: feeds[name] for name in moving} or self._weights
+        inputs = {name: each for name, each in feeds.items() if each.dtype.kind == "f" and each.size > len(each.shape)}
 
-        def moved(values: Array) -> Array:
-            step = jitter * (np.abs(values).max() or 1)
-            return np.asarray(values + step * self._rng.uniform(-1, 1, values.shape), values.dtype)
+        def moved(values: Array, size: Array | float) -> Array:
+            return np.asarray(values + size * self._rng.uniform(-1, 1, values.shape), values.dtype)
 
-        runs = (session.run(feeds | {name: moved(each) for name, each in free.items()}) for _ in range(draws))
-        return self.runner.run(feeds), runs
+        def widely(some: Mapping[str, Array]) -> dict[str, Array]:
+            return {name: moved(each, jitter * (np.abs(each).max() or 1)) for name, each in some.items()}
+
+        def runs() -> Iterator[Tensors]:
+            for _ in range(draws if inputs else 0):
+                yield self.runner.session.run(feeds | widely(inputs))
+            for _ in range(draws if self._weights else 0):
+                by_a_step = {name: moved(each, np.spacing(each)) for name, each in self._weights.items()}
+                yield self._taking_weights.run(feeds | (by_a_step if inputs else widely(self._weights)))
+
+        return self.runner.run(feeds), runs()
 
     @cached_property
     def _weights(self) -> dict[str, Array]:

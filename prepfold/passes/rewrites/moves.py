@@ -15,6 +15,7 @@ from prepfold.passes.rewrites.picking import pick_channels
 from prepfold.resize.lowerings.common import conv
 from prepfold.sampling.matrices import consecutive_runs
 
+_SWAP = [0, 3, 2, 1]
 _MOST_PIECES = 16
 _WIDEST_GATHER = 8192
 
@@ -73,10 +74,16 @@ class Mover:
             return None
         _, depth, length = flat.shape
         padded = np.pad(flat, [(0, 0), (0, -depth % self.lanes), (0, -length % self.lanes)], "edge")
-        y = self.b.transpose(self.arranged(x, padded.swapaxes(1, 2)[:, :, None]), [0, 3, 2, 1])
-        if padded.shape != flat.shape:  # Or the compiler would cut first, and transpose after that.
-            y = conv(self.b, y, np.ones((padded.shape[1], 1, 1, 1), np.float32), group=padded.shape[1])
+        y = self.arranged(x, padded.swapaxes(1, 2)[:, :, None])
+        if padded.shape == flat.shape:
+            return self.b.transpose(y, _SWAP)
+        y = self._fenced(self.b.transpose(y if prod(dims(self.b.graph, x)[2:]) > 1 else self._fenced(y), _SWAP))
         return self.b.slice(y, {axis: range(n) for axis, n in ((1, depth), (3, length)) if n % self.lanes})
+
+    def _fenced(self, x: str) -> str:
+        """Behind a Conv that changes nothing. Otherwise a compiler moves the padding past the Transpose."""
+        depth = dims(self.b.graph, x)[1]
+        return conv(self.b, x, np.ones((depth, 1, 1, 1), np.float32), group=depth)
 
     def _in_pieces(self, x: str, merged: int, channels: Array, pixels: Array, flat: Array) -> str | None:
         """Patches that become channels, or channels that become patches."""

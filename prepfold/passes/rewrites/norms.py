@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node
 from prepfold.graph.ops import NORMS
 from prepfold.graph.parameters import required_value
@@ -25,11 +26,20 @@ class Norms(Cure):
         if node.op == "InstanceNormalization":
             yield lambda b: _weighted(b, node, standardized(b, node.inputs[0], 2, node.attrs.get("epsilon", 1e-5)))
         if node.op != "InstanceNormalization" or len(dims(graph, node.inputs[0])) != 4:
-            yield partial(_as_instances, node=node, as_planes=True)
+            yield partial(self._as_instances, node=node, as_planes=True)
         if node.op != "InstanceNormalization" or len(dims(graph, node.inputs[0])) != 3:
-            yield partial(_as_instances, node=node, as_planes=False)
+            yield partial(self._as_instances, node=node, as_planes=False)
         if node.op != "LayerNormalization" and graph.opset >= _LAYER_NORM_SINCE:
             yield partial(_as_layers, node=node)
+
+    def _as_instances(self, b: Builder, node: Node, as_planes: bool) -> str:
+        (count, size), x = _groups(b.graph, node), node.inputs[0]
+        lengths = squarest(size) if as_planes else [size]
+        planes, ones = shaped(b, x, [1, count, *lengths]), b.like(x, np.ones(count))
+        y = b.op("InstanceNormalization", planes, ones, 0 * ones, epsilon=node.attrs.get("epsilon", 1e-5))
+        if node.op == "LayerNormalization" and not self.job.target.price(b.graph, b.nodes[-1:]).legal:
+            raise Refusal("the target has no InstanceNormalization either")
+        return _weighted(b, node, shaped(b, y, dims(b.graph, x)))
 
 
 def _groups(graph: Graph, node: Node) -> tuple[int, int]:
@@ -40,14 +50,6 @@ def _groups(graph: Graph, node: Node) -> tuple[int, int]:
     else:
         count = shape[0] * node.attrs.get("num_groups", shape[1])
     return count, prod(shape) // count
-
-
-def _as_instances(b: Builder, node: Node, as_planes: bool) -> str:
-    (count, size), x = _groups(b.graph, node), node.inputs[0]
-    lengths = squarest(size) if as_planes else [size]
-    planes, ones = shaped(b, x, [1, count, *lengths]), b.like(x, np.ones(count))
-    y = b.op("InstanceNormalization", planes, ones, 0 * ones, epsilon=node.attrs.get("epsilon", 1e-5))
-    return _weighted(b, node, shaped(b, y, dims(b.graph, x)))
 
 
 def _as_layers(b: Builder, node: Node) -> str:

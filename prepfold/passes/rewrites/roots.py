@@ -62,7 +62,7 @@ class Roots(Cure):
         shape = dims(b.graph, name)
         if len(shape) == 4 and shape[1] == 1:
             return _iterated(b, name, least, _on_channels)
-        if len(shape) > 2 and shape[-1] == 1 and shape[2:] != [1, 1]:
+        if len(shape) > 2 and shape[-1] == 1 and shape[2:] != [1, 1] and prod(shape) > 1:
             return _iterated(b, name, least, _on_tokens)
         if len(shape) != 4 or not self.job.target.channels_first:
             return shaped(b, _iterated(b, shaped(b, name, [1, 1, *squarest(prod(shape))]), least, _on_channels), shape)
@@ -99,6 +99,8 @@ def _iterated(b: Builder, v: str, least: float, linear: Callable[[Builder, str, 
 
 
 def _on_channels(b: Builder, x: str, weights: Array, bias: Array) -> str:
+    if weights.size == 1:  # RKNN crashes on such a Conv in front of a Mul.
+        return b.op("Add", b.op("Mul", x, b.like(x, weights.item())), b.like(x, bias.item()))
     return conv(b, x, b.like(x, weights[..., None, None]), bias=b.like(x, bias))
 
 

@@ -20,6 +20,8 @@ from prepfold.targets.fusions import norm_ending_in
 
 _MOST_ADDED = 2
 """Layers, behind norms whose result no layer can take back, such as an embedding's last."""
+_LONGEST_ROOT = 24
+"""In nodes."""
 
 
 @dataclass(frozen=True)
@@ -224,7 +226,7 @@ def _norms(graph: Graph) -> Iterator[Norm]:
         norm = None
         if node.kind == "LayerNormalization" and node.attrs.get("axis", -1) in (-1, len(shape) - 1):
             norm = Norm(node.inputs[0], (node,), (node, 1), (node, 2) if node.input(2) else None, centres=True)
-        elif node.kind == "Div":
+        elif node.kind in ("Div", "Mul"):
             norm = _spelt_out(graph, node, len(shape))
         if norm and not any(graph.uses_later_outputs(each) for each in norm.nodes):
             operands = (graph.value(each[0].inputs[each[1]]) for each in (norm.gain, norm.bias) if each)
@@ -232,8 +234,30 @@ def _norms(graph: Graph) -> Iterator[Norm]:
                 yield norm
 
 
+def _iterated(graph: Graph, product: Node) -> tuple[str, list[Node]]:
+    """As `norm_ending_in`, where other nodes make the inverse root of the mean square, and of nothing else."""
+    x, waiting, chain = product.inputs[0], [product.inputs[1]], set[Node]()
+    squares = (node for node in graph.consumers[x] if node.kind == "Pow")
+    mean = next((each for node in squares if (each := graph.sole_consumer(node.output))), None)
+    if not mean or mean.kind != "ReduceMean":
+        return "", []
+    while waiting:
+        if (name := waiting.pop()) != mean.output and not graph.is_constant(name):
+            if name == x or name not in graph.producers or len(chain) > _LONGEST_ROOT:
+                return "", []
+            waiting += () if graph.producers[name] in chain else graph.producers[name].inputs
+            chain.add(graph.producers[name])
+    parts = [product, *sorted(chain, key=graph.body.wiring.positions.__getitem__, reverse=True), mean]
+    parts.append(graph.producers[mean.inputs[0]])
+    centring = graph.made_by(x, "Sub")
+    centre = centring and graph.made_by(centring.input(1), "ReduceMean")
+    if centring and centre and centre.inputs[0] == centring.inputs[0]:
+        return "layer-norm", [*parts, centring, centre]
+    return "rms-norm", parts
+
+
 def _spelt_out(graph: Graph, div: Node, rank: int) -> Norm | None:
-    kind, parts = norm_ending_in(graph, div)
+    kind, parts = norm_ending_in(graph, div) if div.kind == "Div" else _iterated(graph, div)
     gain = graph.sole_consumer(div.output)
     means = [parameters(graph, each).get("axes") for each in parts if each.kind == "ReduceMean"]
     if not means or not gain or gain.kind != "Mul" or any(list(each or ()) not in ([-1], [rank - 1]) for each in means):
@@ -241,7 +265,7 @@ def _spelt_out(graph: Graph, div: Node, rank: int) -> Norm | None:
     source = parts[-1].inputs[0]
     if any(not set(graph.consumers[each.output]) <= set(parts) or each.output in graph.results for each in parts[1:]):
         return None
-    square = next(each for each in parts if each.kind in ("Pow", "Mul"))
+    square = next(each for each in reversed(parts) if each.kind in ("Pow", "Mul"))
     if square.inputs[0] != square.inputs[1] and not np.array_equal(np.ravel(graph.value(square.inputs[1]) or 0), [2]):
         return None
     norm = Norm(source, (*parts[::-1], gain), (gain, 1 - gain.inputs.index(div.output)), None, kind == "layer-norm")
