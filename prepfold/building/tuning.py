@@ -92,10 +92,11 @@ class Tuner:
                 self._try(model.with_plan(Plan(name, Plan.of(model.compiled).wide)), change, cost, work)
 
     def _try_version(self, optimizer: Optimizer, version: Version) -> Candidate:
-        change = "optimized and adjusted" if version.exact else "optimized"
+        model = optimizer.lowered(version)
+        change = "optimized and adjusted" if model.adjusted else "optimized"
         if version.plan.wide:
             change += ", with 16 bits"
-        return self._try(optimizer.lowered(version), change, 1 + version.extra)
+        return self._try(model, change, 1 + version.extra)
 
     def _try(self, model: LoweredModel, change: str, estimate: float | None, work: float = 1) -> Candidate:
         self.say(f"Candidate {len(self.tried) + 1}, {change}: compiling")

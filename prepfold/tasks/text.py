@@ -18,7 +18,8 @@ from prepfold.tasks.labels import lines_by_picture
 _FEWEST_CHARACTERS, _FEWEST_STEPS, _MOST_STEPS = 10, 4, 1000
 _LEAST_WEIGHT = 0.2
 """Even a line of which the float model is unsure counts this much."""
-_RIVAL = 0.5
+_RIVAL = 0.05
+"""Of its own line's likelihood. A line with less is no reading that the float model considered."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Text(Task):
         sure = self._log_likelihood(steps, theirs)
         share = np.exp(min(self._log_likelihood(steps, ours) - sure, 0))
         weight = max(float(np.exp(sure)), _LEAST_WEIGHT)
-        # A line of which the float model is unsure is seldom right, so another that is as likely loses little.
+        # A line of which the float model is unsure is seldom right, so one of its other readings loses little.
         kept = np.exp(sure) * share + (weight - np.exp(sure)) * min(1, share / _RIVAL)
         return Match(float(kept), weight, TaskAgreement(kind="lines", kept=int(theirs == ours), total=1))
 

@@ -21,15 +21,14 @@ class RunningSums(Cure):
         shape = dims(graph, node.inputs[0])
         axis = int(required_value(graph, node.inputs[1], "its axis is computed at run time").item()) % len(shape)
         before, length, after = prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-        if len(shape) == 4 and axis >= 2:
+        if len(shape) == 4 and axis == 1:
+            yield partial(_by_triangle, node=node, view=shape)
+        elif len(shape) == 4 and axis:
             yield partial(_by_window, node=node, view=shape, axis=axis)
         elif after == 1 and axis:
             yield partial(_by_window, node=node, view=[1, before // shape[axis - 1], shape[axis - 1], length], axis=3)
         else:
             yield partial(_by_window, node=node, view=[1, before, length, after], axis=2)
-        yield partial(
-            _by_triangle, node=node, view=shape if (len(shape), axis) == (4, 1) else [before, length, after, 1]
-        )
 
 
 def _by_window(b: Builder, node: Node, view: list[int], axis: int) -> str:

@@ -20,7 +20,7 @@ from prepfold.targets.fusions import norm_ending_in
 
 _MOST_ADDED = 2
 """Layers, behind norms whose result no layer can take back, such as an embedding's last."""
-_LONGEST_ROOT = 24
+_LONGEST_ROOT = 32
 """In nodes."""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from prepfold.graph import Graph
 from prepfold.quantization.layers import QuantizedGraph
-from prepfold.quantization.optimizer.editing import Editor, Linear
+from prepfold.quantization.optimizer.editing import Editor, Linear, along
 from prepfold.quantization.sensitivity import Sensitivity
 
 _USUAL = 0.98
@@ -25,10 +25,12 @@ def tame(model: QuantizedGraph, surveyed: Mapping[str, Sensitivity], most: float
             Linear.making(graph, activation.source),
             Linear.at(graph, graph.sole_consumer(activation.result)),
         )
-        if not (first and second and activation.result in surveyed) or "Conv" in (first.node.kind, second.node.kind):
+        if not (first and second and activation.result in surveyed):
+            continue
+        if not (_is_on_tokens(graph, first) and _is_on_tokens(graph, second)):
             continue
         peaks = surveyed[activation.result].high
-        written = peaks * np.linalg.norm(editor.read(second)[0], axis=0)
+        written = peaks * np.linalg.norm(editor.read(second)[0], axis=0).ravel()
         scales = np.minimum(most * np.quantile(written, _USUAL) / np.maximum(written, 1e-30), 1)
         scales[scales > 0.6] = 1
         if (scales < 1).any() and scales.min() > 0:
@@ -36,8 +38,16 @@ def tame(model: QuantizedGraph, surveyed: Mapping[str, Sensitivity], most: float
             passing = np.clip(2 * np.quantile(peaks, _USUAL) / np.maximum(peaks * scales, 1e-30), 1 / 2, 1)
             passing[scales == 1] = 1
             weights, bias = editor.read(first)
-            editor.write(first, weights * (scales * passing)[:, None], bias * scales * passing)
+            editor.write(first, weights * along(scales * passing, 0, weights.ndim), bias * scales * passing)
             weights, bias = editor.read(second)
-            editor.write(second, weights / passing, bias)
+            editor.write(second, weights / along(passing, 1, weights.ndim), bias)
             count += int((scales < 1).sum())
     return (editor.result() if count else graph), count
+
+
+def _is_on_tokens(graph: Graph, linear: Linear) -> bool:
+    """They may be held as one row of a feature map."""
+    if linear.node.kind != "Conv":
+        return True
+    is_pointwise = (graph.shape(linear.node.inputs[1]) or ())[2:] == (1, 1)
+    return linear.is_dense and is_pointwise and (graph.shape(linear.result) or ())[2:3] == (1,)
