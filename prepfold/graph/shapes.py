@@ -33,6 +33,8 @@ def output_types(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     inputs = {name: known for name in node.reads if (known := graph.type(name)) is not None}
     if not all(name in inputs for name in node.inputs if name):
         return {}
+    if node.kind in ("GroupNormalization", "MeanVarianceNormalization"):  # onnx infers nothing for them.
+        return {node.output: inputs[node.inputs[0]]}
     if (scaled := _scaled_shape(graph, node)) is not None:
         return {node.output: tensor_type(graph.dtype(node.inputs[0]) or np.float32, scaled)}
     values = {name: graph.value(name) for name in node.inputs if node.op not in _TYPED_BY_SHAPES}

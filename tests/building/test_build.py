@@ -115,7 +115,7 @@ def outputs():
 def test_a_failure_leaves_an_earlier_build_whole_and_a_success_leaves_nothing_of_it(build):
     build(chain())
     earlier = outputs()
-    assert build(chain("Tanh"), "crash:Tanh")["code"] == 1
+    assert build(chain("Tanh"), "crash:Conv")["code"] == 1
     assert earlier.items() <= outputs().items()
     Path("photos/2.png").unlink()
     build(chain())

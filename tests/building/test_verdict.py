@@ -71,7 +71,8 @@ def test_min_agreement_accepts_anything_finite(build):
 def test_an_overflow_is_named(build):
     net, x = detectors.trunk()
     x = net.op("Conv", x, net.random(8, 8, 1, 1) * 1e7, name="huge")
-    result = build(net.model(net.op("Conv", x, net.random(4, 8, 1, 1) / 1e7)), "error:nan", "--precision", "fp16")
+    model = net.model(net.op("Conv", x, net.random(4, 8, 1, 1) / 1e7))
+    result = build(model, "error:nan", "--precision", "fp16", "--keep", "huge")
     assert (result["code"], "65504 is 'huge'" in result["problem"]) == (1, True)
 
 

@@ -74,7 +74,7 @@ def test_external_data_that_is_missing_or_short(refused):
         ("--source-quant 1,0", "Add --source-dtype"),
         ("--source-quant 1,200 --source-dtype int8", "does not fit int8"),
         ("--input imag --divisor 255", "Did you mean 'image'"),
-        ("--input-shape 1,3,32,32", "pins dynamic lengths only"),
+        ("--input-shape 3,32,32", "Give all its lengths"),
         ("--input-shape 1,3,-1,16", "positive whole numbers"),
         ("--preprocess insert", "nothing to place"),
         ("--recipe absent.toml", "Cannot read absent.toml"),

@@ -99,7 +99,9 @@ def test_a_draft_that_is_no_better_is_reported_with_its_reason(without):
 
 
 def test_a_refusal_further_down_the_chain_is_reported_too(without):
-    result = converted(model_of("LayerNormalization", f32(*range(6))), target=without("LayerNormalization", "Div"))
+    result = converted(
+        model_of("LayerNormalization", f32(*range(6))), target=without("LayerNormalization", "Div", "Concat")
+    )
     assert "Div: Slow. It stays, since its divisor is not a constant" in result.passes[0].skipped[0].reason
 
 

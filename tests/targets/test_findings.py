@@ -38,7 +38,7 @@ def test_the_model_and_its_inputs_are_judged_too():
     assert {rule: each.fixable for rule, each in found.items() if each.op_type in ("Model", "Input")} == {
         "opset": True,
         "dynamic-input": False,
-        "input-type": False,
+        "input-type": True,
         "row-alignment": False,
         "normalized-in-graph": True,
     }

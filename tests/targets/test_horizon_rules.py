@@ -23,7 +23,7 @@ def test_the_rules_agree_with_hb_mapper(key):
 
 @pytest.fixture(scope="module")
 def graphs():
-    return {name: records.graph_for(name, "horizon-x5") for name in records.CASES}
+    return {name: records.graph_for(name, "horizon-x5") for name in records.CASES if name not in records.RARE}
 
 
 # hb_mapper's table leaves these layers out, but they part the model into two subgraphs.

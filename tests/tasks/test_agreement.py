@@ -57,7 +57,8 @@ def test_another_line_counts_by_its_likelihood_over_all_paths():
         line = tuple(each for each, _ in groupby(path) if each)
         likelihoods[line] = likelihoods.get(line, 0) + exact[range(5), path].prod()
     best = tuple(each for each, _ in groupby(exact.argmax(axis=1)) if each)
-    expected = likelihoods[1, 1, 2] / likelihoods[best]
+    share, sure = likelihoods[1, 1, 2] / likelihoods[best], likelihoods[best]
+    expected = (sure * share + (0.2 - sure) * share / 0.05) / 0.2  # It is unsure, and this line is no close rival.
     assert agreement(pictures([exact]), pictures([chip]), "text") == pytest.approx(expected, rel=1e-4)
 
 
@@ -122,3 +123,10 @@ def test_a_raw_head_agrees_by_its_scores_and_the_numbers_beside_them():
     assert task_of([exact], op="Sigmoid").outputs == ("scores", "offsets")
     assert agreement([exact], [{**exact, "scores": scores / 2}], op="Sigmoid") == pytest.approx(0.25 / 0.7)
     assert agreement([exact], [{**exact, "offsets": exact["offsets"] + 1}], op="Sigmoid") == 0
+
+
+def test_a_flip_among_the_guesses_of_an_unsure_model_costs_their_difference():
+    exact = np.log(np.float32([[0.54, 0.44, 0.019, 0.001]]))
+    rival, stranger = exact[:, [1, 0, 2, 3]], exact[:, [3, 1, 2, 0]]
+    assert agreement(pictures(exact), pictures(rival), "classify") == pytest.approx(0.9, abs=0.03)
+    assert agreement(pictures(exact), pictures(stranger), "classify") < 0.05

@@ -1,8 +1,7 @@
 """How much of a model's work a cut leaves to the host."""
 
 from collections.abc import Iterator, Mapping
-
-import numpy as np
+from math import prod
 
 from prepfold.graph import Graph, Node
 from prepfold.graph.runtime import RunError
@@ -39,6 +38,7 @@ def _sizes(graph: Graph, tensors: list[str], probes: Probes) -> Mapping[str, int
 
 def _depth(graph: Graph, layer: Node) -> float:
     """The multiply-adds for one value of its result."""
-    weights = sum(int(np.prod(lengths(graph, name))) for name in layer.inputs[:3] if graph.is_constant(name))
+    shapes = (lengths(graph, name) for name in layer.inputs[:3] if graph.is_constant(name))
+    weights = sum(prod(each) for each in shapes if len(each) > 1)
     result = lengths(graph, layer.output) or [1]
     return weights / result[1 if "Conv" in layer.op and len(result) > 1 else -1]

@@ -23,6 +23,8 @@ class Norms(Cure):
         if node.op == "LpNormalization":
             yield partial(_by_length, node=node)
             return
+        if node.op == "LayerNormalization" and not {"axis", "epsilon"} <= node.attrs.keys():
+            yield lambda b: b.copy(node, **{"axis": -1, "epsilon": 1e-5, **node.attrs})
         if node.op == "InstanceNormalization":
             yield lambda b: _weighted(b, node, standardized(b, node.inputs[0], 2, node.attrs.get("epsilon", 1e-5)))
         if node.op != "InstanceNormalization" or len(dims(graph, node.inputs[0])) != 4:

@@ -56,8 +56,13 @@ def _check_is_plain(b: Builder, node: Node, steps: int) -> None:
         raise Refusal("some of its sequences end early")
     if node.attrs.get("layout") or node.attrs.get("input_forget") or "clip" in node.attrs:
         raise Refusal("it has a layout, a coupled gate or a clip, on which runtimes disagree")
-    if any(each.lower() not in ("sigmoid", "tanh", "relu") for each in node.attrs.get("activations", ())):
+    if not {"Sigmoid", "Tanh", "Relu"}.issuperset(_activations(node)):
         raise Refusal("its activations are not Sigmoid, Tanh or Relu")
+
+
+def _activations(node: Node) -> list[str]:
+    """For each direction in turn."""
+    return [each.decode().capitalize() for each in node.attrs.get("activations", ())] or _USUAL_ACTIVATIONS[node.op] * 2
 
 
 def _first_state(b: Builder, name: str, way: int, zeros: Array) -> str:
@@ -93,8 +98,7 @@ class _Cell:
         kernels, count = by_gate(1), len(_USUAL_ACTIVATIONS[node.op])
         own, recurrent = np.split(by_gate(3) if node.input(3) else b.like(x, np.zeros((2 * len(kernels), hidden))), 2)
         inputs = [conv(b, x, kernel, bias=bias) for kernel, bias in zip(kernels, own, strict=True)]
-        names = node.attrs.get("activations", _USUAL_ACTIVATIONS[node.op] * 2)[way * count :][:count]
-        activations = [partial(b.op, each.capitalize()) for each in names]
+        activations = [partial(b.op, each) for each in _activations(node)[way * count :][:count]]
         return _Cell(b, node, batch, inputs, by_gate(2), recurrent, by_gate(7) if node.input(7) else None, activations)
 
     def from_state(self, gate: int, state: str) -> str:

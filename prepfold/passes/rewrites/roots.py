@@ -1,7 +1,7 @@
 """Roots and quotients for a chip that has neither, from `1 / sqrt(v)`.
 
-Relus with three bends to an octave give that to 0.3%, and one of Newton's steps to 1e-5. Relus that bend below the
-values at hand give exactly 0, so they cost int8 nothing. It holds for any `v` up to 2**48.
+Relus that bend at every power of two give that to 2%, and two of Newton's steps to a millionth. Those that bend below
+the values at hand give exactly 0, so they cost int8 nothing. It holds for any `v` up to 2**64.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,13 +18,13 @@ from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped, squarest
 from prepfold.passes.rewrites.moves import Mover
 from prepfold.resize.lowerings.common import conv
 
-_LAST_OCTAVE, _LEAST = 48, 2.0**-46
+_LAST_OCTAVE, _LEAST = 66, 2.0**-46
 """A root of less than the least is off by 1e-7 at most."""
-_BENDS_TO_AN_OCTAVE = 3
-_CENTRING = 0.9975
-"""Chords lie up to 0.5% above the curve."""
+_CENTRING = 0.978
+"""Chords lie up to 4.5% above the curve."""
 _NEW_LAYERS_AT = 2.0 ** np.array([-33, -20, -7, 6])
-"""RKNN loses a layer's channels whose weights are under a millionth of the largest."""
+"""A converter may lose those of a layer's channels whose weights are under a millionth of the largest."""
+_NEWTON_STEPS = 2
 
 
 class Roots(Cure):
@@ -89,20 +89,21 @@ def _least(graph: Graph, name: str) -> float:
 
 
 def _iterated(b: Builder, v: str, least: float, linear: Callable[[Builder, str, Array, Array], str]) -> str:
-    octaves = np.arange(floor(log2(least)) * _BENDS_TO_AN_OCTAVE, _LAST_OCTAVE * _BENDS_TO_AN_OCTAVE + 1)
-    bends = 2.0 ** (octaves / _BENDS_TO_AN_OCTAVE)
+    bends = 2.0 ** np.arange(floor(log2(least)), _LAST_OCTAVE + 1)
     heights = _CENTRING / np.sqrt(bends)
     changes = np.diff(np.diff(heights) / np.diff(bends), append=0)
     layers = np.split(np.arange(len(changes)), np.searchsorted(bends[1:], _NEW_LAYERS_AT, "right"))
     ramps = [b.op("Relu", linear(b, v, -changes[at, None], changes[at] * bends[at + 1])) for at in layers if len(at)]
     axis = 1 if linear is _on_channels else len(b.shape(v)) - 1
     root = linear(b, b.concat(ramps, axis), np.ones((1, len(changes))), heights[-1:])
-    near_one = b.op("Mul", b.op("Mul", v, root), root)
-    return b.op("Mul", root, linear(b, near_one, np.array([[-0.5]]), np.array([1.5])))
+    for _ in range(_NEWTON_STEPS):
+        near_one = b.op("Mul", b.op("Mul", v, root), root)
+        root = b.op("Mul", root, linear(b, near_one, np.array([[-0.5]]), np.array([1.5])))
+    return root
 
 
 def _on_channels(b: Builder, x: str, weights: Array, bias: Array) -> str:
-    if weights.size == 1:  # RKNN crashes on such a Conv in front of a Mul.
+    if weights.size == 1:  # A compiler was seen to crash on such a Conv in front of a Mul.
         return b.op("Add", b.op("Mul", x, b.like(x, weights.item())), b.like(x, bias.item()))
     return conv(b, x, b.like(x, weights[..., None, None]), bias=b.like(x, bias))
 

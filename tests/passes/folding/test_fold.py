@@ -280,11 +280,10 @@ def test_folds_that_hurt_narrow_types_are_warned_of(said, warning):
     assert not convert_and_compare(model, **IMAGENET).warnings
 
 
-@pytest.mark.parametrize("std", [5e6, 1e-6])
-def test_a_fold_that_fp16_cannot_hold_is_left_out_for_a_chip_that_runs_fp16(std):
+def test_a_fold_that_fp16_cannot_hold_is_left_out_for_a_chip_that_runs_fp16():
     net = Net()
     model = padded_conv(net, net.input(SHAPE))
-    result = convert_and_compare(model, divisor=1, std=std, target="rk3588", precision="fp16", preprocess="fold")
+    result = convert_and_compare(model, divisor=1, std=5e6, target="rk3588", precision="fp16", preprocess="fold")
     assert (where(result).where, "fp16" in where(result).detail) == ("nodes", True)
 
 

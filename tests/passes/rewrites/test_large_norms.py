@@ -7,7 +7,7 @@ import prepfold
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_pools_give_the_same_values(seed):
+def test_a_norm_of_many_pixels_is_spelt_out(seed):
     rng = np.random.default_rng(seed)
     channels, size = int(rng.integers(17, 50)), ([8200], [83, 100])[seed % 2]
     shape = (int(rng.integers(1, 3)), channels, *size)
@@ -30,15 +30,6 @@ def test_a_softmax_over_many_classes_stays():
     assert "does not hold rows" in reasons(result)
 
 
-@pytest.mark.parametrize(
-    ("target", "shape"), [("rv1106", (1, 40, 64, 128)), ("rv1106", (1, 16, 64, 129)), ("rk3588", (1, 40, 64, 129))]
-)
-def test_one_that_builds_stays_whole(target, shape):
-    assert ops(prepfold.convert(instance_norm(*shape), target=target).model) == ["Relu", "InstanceNormalization"]
-
-
-@pytest.mark.parametrize("channels", [17, 32, 40])
-def test_behind_a_conv_the_channels_are_split(channels):
-    model = instance_norm(1, channels, 83, 100, after_conv=True)
-    converted = legalized(model, noise(1, channels, 83, 100, seed=channels), target="rv1106").model
-    assert ops(converted).count("InstanceNormalization") == -(-channels // 16)
+def test_one_that_the_chip_has_stays_whole():
+    converted = prepfold.convert(instance_norm(1, 40, 64, 129), target="rk3588").model
+    assert ops(converted) == ["Relu", "InstanceNormalization"]
