@@ -141,9 +141,9 @@ class Vendor:
     takes_wide: bool = False
     """Its settings can keep chosen nodes in 16 bits."""
     takes_ranges: bool = False
+    """Its settings can give a tensor's range."""
     takes_sizes: bool = False
     """One artifact may take several shapes. It then takes neither of the above."""
-    """Its settings can give a tensor's range."""
     widening_calibrators: tuple[str, ...] = ()
     """Those that choose nodes for 16 bits themselves."""
 

@@ -65,7 +65,9 @@ def doomed_nodes(end: End, job: Job, later: Sequence[Step]) -> set[Node]:
     graph, curable, suspects = end.graph, dict[tuple[str, str], bool](), set()
     for node in graph.body.nodes:
         verdict = job.target.judge(graph, node)
-        if node in end.nodes or graph.is_constant(node.output) or has_float_weights(graph, node):
+        if node in end.nodes or graph.is_constant(node.output):
+            continue
+        if has_float_weights(graph, node):  # `build` quantizes those later.
             continue
         if verdict and verdict.status == "unsupported":
             if (form := signature(graph, node)) not in curable:
