@@ -1,4 +1,4 @@
-"""Twenty-four more architectures from timm, small and with random weights.
+"""More architectures from timm, small and with random weights.
 
 No rule or rewrite was written from those under `unseen`. It needs `torch` and `timm`, and nothing of prepfold's.
 """
@@ -23,8 +23,6 @@ SEEN = {
     "coatnet_pico_rw_224": _STAGES,
     "cait_xxs24_224": _TWO,
     "ghostnetv2_100": {},
-}
-UNSEEN = {
     "fastvit_sa12": {"layers": (1, 1, 1, 1)},
     "swiftformer_xs": {},
     "maxvit_pico_rw_256": _STAGES,
@@ -37,6 +35,18 @@ UNSEEN = {
     "efficientformerv2_s0": {"depths": (1, 1, 2, 3)},
     "visformer_tiny": {"depth": (1, 1, 1)},
     "deit3_small_patch16_224": _TWO,
+}
+UNSEEN = {
+    "mixer_s32_224": {},
+    "pvt_v2_b0": _STAGES,
+    "caformer_s18": {"depths": (1, 1, 1, 1)},
+    "focalnet_tiny_srf": _STAGES,
+    "eva02_tiny_patch14_224": _TWO,
+    "coat_lite_tiny": {"serial_depths": (1, 1, 1, 1)},
+    "gcvit_xxtiny": {"depths": (1, 1, 2, 1)},
+    "nextvit_small": {"depths": (1, 2, 5, 1)},
+    "hiera_tiny_224": {"stages": (1, 1, 1, 1)},
+    "efficientvit_m0": {},
 }
 
 

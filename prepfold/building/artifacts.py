@@ -14,7 +14,9 @@ from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import Sample
 from prepfold.io.writing import Content, content_of
 from prepfold.results import Build, Conversion, Reproducer, Settings
+from prepfold.runners.c_library import Compiled
 from prepfold.runners.runners import Runners
+from prepfold.runners.self_test import SelfTest
 from prepfold.targets.files import Chip
 from prepfold.tasks.base import Task
 
@@ -50,10 +52,15 @@ class Artifacts:
             steps=model.steps,
         )
 
-    def write(self, trial: Trial, result: Build, tasks: Sequence[Task]) -> Build:
+    def write(self, trial: Trial, result: Build, tasks: Sequence[Task], sample: Sample) -> Build:
+        """`sample` is the first that was simulated."""
         paths, model, run = self.paths, trial.model, trial.run
         assert run.artifact
-        code = self.runners.code(model, paths.spec(model, run.job.spec.optimize), tasks)
+        test = None
+        if "c" in self.runners.languages and result.verdict:
+            test = SelfTest.of(model, sample, next(run.outputs()), paths.body, self.runners.library)
+        spec = paths.spec(model, run.job.spec.optimize)
+        code = self.runners.code(model, spec, tasks, Compiled(run.artifact, run.report.version, test))
         compiled = {paths.artifact: content_of(run.artifact), paths.log: [run.log.encode()]}
         self.outputs.write(model.files(paths.body, result.settings) | self._samples(trial) | code.files | compiled)
         return code.added_to(result)

@@ -94,7 +94,7 @@ class Compiler:
     def final(self, best: Trial) -> Trial:
         """At the level asked for, which changes no value."""
         start, change = time.monotonic(), f"the best at {self.level or 'full optimization'}"
-        run = self._run(best.model, self.level, 1, ())
+        run = replace(self._run(best.model, self.level, 1, ()), simulations=best.run.simulations)
         return replace(best, change=change, run=run, seconds=round(time.monotonic() - start, 1))
 
     def _run(self, model: LoweredModel, level: str | None, work: float, samples: SampleSets) -> ToolchainRun:

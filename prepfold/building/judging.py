@@ -22,7 +22,8 @@ from prepfold.io.pictures import is_picture_file, read_picture
 from prepfold.quantization.objective import error_weights, typical, weighted_noise
 from prepfold.quantization.statistics import Tensors
 from prepfold.results import Accuracy, Judgement, LabelScore, OutputJudgement, ShapeJudgement, TaskAgreement
-from prepfold.tasks.base import Match, Outputs, Task, View
+from prepfold.tasks.answers import View
+from prepfold.tasks.base import Match, Outputs, Task
 from prepfold.tasks.dense import Dense
 from prepfold.tasks.fidelity import Fidelity
 

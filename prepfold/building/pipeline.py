@@ -55,7 +55,7 @@ def _delivered(
         verdict = replace(verdict, passed=False)
     else:
         problem = next(gate.problems(result), "")
-    tasks = list(attempts.compiler.judge.tasks)
+    tasks, sample = list(attempts.compiler.judge.tasks), attempts.compiler.tests.samples[0]
     if not problem:
-        return accepted.write(trial, result, tasks)
-    return rejected.write(trial, replace(rejected.of_success(trial), problem=problem, verdict=verdict), tasks)
+        return accepted.write(trial, result, tasks, sample)
+    return rejected.write(trial, replace(rejected.of_success(trial), problem=problem, verdict=verdict), tasks, sample)

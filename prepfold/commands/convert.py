@@ -15,6 +15,7 @@ from prepfold.inputs.opening import opened
 from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
+from prepfold.options import values
 from prepfold.options.keywords import Progress, ToolchainOptions
 from prepfold.options.request import TOOLCHAIN, read_options
 from prepfold.passes.job import make_job
@@ -47,6 +48,7 @@ def convert(
     one of `passes` changes the results.
     """
     original, request = opened(model, read_options(options, TOOLCHAIN), feeds_pictures=bool(runner))
+    images = values.listed(images)
     pictures = PictureSet.of(images)
     sources = [model, *original.data_files, *request.files, *images, *pictures.files, *pass_files(passes)]
     path = None if output is None else Path(output)

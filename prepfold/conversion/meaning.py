@@ -14,7 +14,8 @@ from prepfold.inputs.feeding import Feeding, feedings
 from prepfold.inputs.statements import statement
 from prepfold.options.request import Request
 from prepfold.quantization.statistics import Tensors
-from prepfold.tasks.base import Evidence, Outputs, Task, View
+from prepfold.tasks.answers import View
+from prepfold.tasks.base import Evidence, Outputs, Task
 from prepfold.tasks.recognizing import recognize
 
 

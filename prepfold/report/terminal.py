@@ -45,7 +45,7 @@ def show_warnings(warnings: Sequence[str]) -> None:
 def show_conversion(result: Conversion) -> None:
     line((wording.verdict(result), "bold green" if all(each.passed for each in result.targets) else "bold yellow"))
     show_details(result)
-    section(wording.CODE_TITLE, ([path] for path in result.runners))
+    section(wording.CODE_TITLE, ([path] for path in (*result.runners, result.library) if path))
     show_warnings(result.warnings)
 
 

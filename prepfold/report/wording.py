@@ -119,7 +119,7 @@ def build_rows(result: Build) -> list[tuple[str, str]]:
         "adjusted body": result.adjusted and f"{result.adjusted}: it is what was compiled",
         "tail": result.tail and f"{result.tail}: run it on the host, on the model's outputs",
         "settings": result.settings and result.settings.file,
-        "code": ", ".join(result.runners),
+        "code": ", ".join(filter(None, (*result.runners, result.library))),
         "calibration": result.calibration,
         "log": result.log,
         "on the CPU": result.artifact and _on_cpu(result),

@@ -118,6 +118,8 @@ class Conversion(Result):
     """If the model was cut: in the order in which the tail takes them."""
     runners: tuple[str, ...] = ()
     """The files of code for the board that were written."""
+    library: str | None = None
+    """The folder of the C library and its example, if one was written."""
     targets: tuple[Assessment, ...]
     """The one target, if one was named."""
     passes: tuple[PassReport, ...]

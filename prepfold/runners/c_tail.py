@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -24,7 +25,13 @@ _C_TYPES = ("float32", "float64", "bool", "int8", "int16", "int32", "int64", "ui
 Generate = Callable[[onnx.ModelProto], str]
 
 
-def tail_source(tail: Graph, prefix: str) -> str:
+class TailSource(NamedTuple):
+    text: str
+    space: int
+    """The bytes that it works in."""
+
+
+def tail_source(tail: Graph, prefix: str) -> TailSource:
     generate, tail = _generator(prefix), _without_empty_arguments(_modern(infer(tail)))
     for node in tail.body.nodes:
         _check_tensors(tail, node)
@@ -37,9 +44,10 @@ def tail_source(tail: Graph, prefix: str) -> str:
     except Exception as error:  # Besides its own errors, the generator raises whatever an odd node makes it.
         raise _blamed(tail, generate, error) from error
     sizes = (np.dtype(each.dtype).itemsize * (each.elements or 0) for each in map(partial(Tensor.of, tail), between))
-    *offsets, scratch = accumulate((-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
+    *offsets, space = accumulate((-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes), initial=0)
     counts = {"inputs": len(tail.inputs), "results": len(tail.outputs)}
-    return rendered("tail.c.j2", prefix=prefix, generated=generated, offsets=offsets, scratch=scratch, **counts)
+    text = rendered("tail.c.j2", prefix=prefix, generated=generated, offsets=offsets, space=space, **counts)
+    return TailSource(text, space)
 
 
 def _generator(prefix: str) -> Generate:

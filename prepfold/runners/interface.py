@@ -64,6 +64,12 @@ class Frame:
         return dict(zip(self.description.source_layout, self.shape, strict=True))
 
     @property
+    def in_model(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The size to which the model itself resizes a frame, and where it puts the frame's corner."""
+        geometry = self.description.geometry
+        return (geometry.scaled, geometry.offset) if geometry else (self.size, (0, 0))
+
+    @property
     def padding(self) -> tuple[int, ...]:
         """As RGB bytes."""
         values = tuple(min(max(round(each), 0), 255) for each in (self.fitting.pad_value * 3)[:3])

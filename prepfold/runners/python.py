@@ -11,35 +11,34 @@ from prepfold.graph.storage import tail_path
 from prepfold.io import decoding
 from prepfold.preprocess import encoding, geometry
 from prepfold.runners.interface import Frame, Interface
-from prepfold.tasks import box_decoding
+from prepfold.tasks import answers, box_decoding
 from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.spec import ModelSpec
 
 _STANDALONE = Path(__file__).with_name("standalone")
 
 
-def runner_source(
-    converted: LoweredModel, model: Interface, spec: ModelSpec, boxes: box_decoding.BoxLayout | None
-) -> str:
+def runner_source(converted: LoweredModel, model: Interface, spec: ModelSpec, readings: answers.Readings) -> str:
     """`spec` says where the model and the vendor's files will be."""
     runtime = vendor_of(converted.job.target).python_runtime
     assert runtime
     body = spec.model.with_name(spec.model.stem.removesuffix(ADJUSTED) + spec.model.suffix)
-    first = next(iter(model.frames.values()))
-    size, fitted = first.description.model_size, first.description.geometry
     constants = {
         "FRAMES": {name: _frame_constants(frame) for name, frame in model.frames.items()},
-        "PICTURE_INPUT": first.name,
-        "MODEL_SIZE": size,
-        "IN_MODEL": (fitted.scaled, fitted.offset) if fitted else (size, (0, 0)),
-        "BOXES": boxes,
+        "READINGS": readings,
         "TAIL": tail_path(body).name if converted.tail else None,
         "INPUTS": list(map(astuple, model.inputs)),
         "OUTPUTS": list(map(astuple, model.outputs)),
         "SIDE_INPUTS": list(map(astuple, model.side_inputs)),
         **runtime.constants(spec),
     }
-    shared = [Path(str(module.__file__)) for module in (geometry, encoding, decoding, box_decoding)]
+    if first := next(iter(model.frames.values()), None):
+        constants |= {
+            "PICTURE_INPUT": first.name,
+            "MODEL_SIZE": first.description.model_size,
+            "IN_MODEL": first.in_model,
+        }
+    shared = [Path(str(module.__file__)) for module in (geometry, encoding, decoding, box_decoding, answers)]
     return _assembled([*shared, _STANDALONE / "frames.py", runtime.source, _STANDALONE / "runner.py"], constants)
 
 

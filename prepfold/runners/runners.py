@@ -10,7 +10,7 @@ import numpy as np
 
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.conversion.meaning import FloatModel
-from prepfold.errors import InputError
+from prepfold.errors import InputError, Refusal
 from prepfold.graph import Graph, is_static
 from prepfold.graph.halves import METADATA_KEY as TAIL_KEY
 from prepfold.graph.runtime import RunError
@@ -18,14 +18,14 @@ from prepfold.graph.shapes import shape_text
 from prepfold.io.writing import Content
 from prepfold.options import values
 from prepfold.passes.job import Job
-from prepfold.preprocess.resolve import image_layouts
 from prepfold.results import Conversion
-from prepfold.runners.c_tail import tail_source
+from prepfold.runners.c_library import Compiled, library_files
+from prepfold.runners.c_tail import TailSource, tail_source
 from prepfold.runners.interface import Interface
 from prepfold.runners.python import runner_source
 from prepfold.runners.text import SIGNATURE, c_prefix, rendered
+from prepfold.tasks.answers import Readings
 from prepfold.tasks.base import Task
-from prepfold.tasks.box_decoding import BoxLayout
 from prepfold.tasks.detect import DecodedBoxes
 from prepfold.vendors.registry import vendor_of, vendors
 from prepfold.vendors.spec import ModelSpec
@@ -33,21 +33,26 @@ from prepfold.vendors.spec import ModelSpec
 R = TypeVar("R", bound=Conversion)
 
 _SUFFIXES = {"python": ("_runner.py",), "c": (".h", ".tail.c")}
+_BUILD_FILE = "CMakeLists.txt"
 _MOST_PICTURES = 8
-_NO_PICTURES = "The runner prints no detections, since there was no picture to recognize boxes on. Add --images."
+_NO_PICTURES = "The runner gives only raw outputs, since there was no picture to recognize their task on. Add --images."
 
 
 @dataclass(frozen=True)
 class Code:
     texts: dict[Path, str] = field(default_factory=dict)
+    library: dict[Path, bytes] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
 
     @property
     def files(self) -> dict[Path, Content]:
-        return {path: [text.encode()] for path, text in self.texts.items()}
+        files = {path: text.encode() for path, text in self.texts.items()} | self.library
+        return {path: [data] for path, data in files.items()}
 
     def added_to(self, result: R) -> R:
-        return replace(result, runners=tuple(map(str, self.texts)), warnings=(*result.warnings, *self.warnings))
+        folder = next((str(path.parent) for path in self.library if path.name == _BUILD_FILE), None)
+        runners, warnings = tuple(map(str, self.texts)), (*result.warnings, *self.warnings)
+        return replace(result, runners=runners, library=folder, warnings=warnings)
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,12 @@ class Runners:
     def paths(self) -> list[Path]:
         """The files to write, and any earlier code beside the output, which would not fit the new model."""
         earlier = [path for path in self._paths(_SUFFIXES) if _is_generated(path)]
-        return [*self._paths(self.languages), *earlier]
+        library = [self.library / _BUILD_FILE] if "c" in self.languages else []
+        return [*self._paths(self.languages), *library, *earlier]
+
+    @property
+    def library(self) -> Path:
+        return self._path("_c")
 
     def _paths(self, languages: Iterable[str]) -> list[Path]:
         return [self._path(suffix) for language in sorted(languages) for suffix in _SUFFIXES[language]]
@@ -90,42 +100,62 @@ class Runners:
                     f"--runner needs fixed sizes, and input {name!r} is {shape_text(shape)}. "
                     "Pin it, as in --input-shape 1,3,640,640."
                 )
-        if "python" in self.languages:
-            _check_for_python(original, job, {name: shape or () for name, shape in shapes.items()})
+        if "python" in self.languages and not vendor_of(job.target).python_runtime:
+            known = " or ".join(name.upper() for name, vendor in vendors().items() if vendor.python_runtime)
+            raise InputError(
+                f"--runner python is for {known} chips. Name one with --target, or use --runner c, which is for any."
+            )
 
     def try_tail(self, converted: LoweredModel) -> None:
         """Raises what `code` would for this tail."""
         self._c_tail(converted)
 
-    def code(self, converted: LoweredModel, spec: ModelSpec, tasks: Iterable[Task] | None = None) -> Code:
+    def code(
+        self,
+        converted: LoweredModel,
+        spec: ModelSpec,
+        tasks: Iterable[Task] | None = None,
+        compiled: Compiled | None = None,
+    ) -> Code:
         """`spec` says where the model and the vendor's files will be. Without `tasks`, the pictures show them."""
-        texts: dict[Path, str] = {}
-        warnings: tuple[str, ...] = ()
-        if self.languages:
-            interface = Interface.of(converted.graph, converted.tail, converted.job.target)
+        if not self.languages:
+            return Code()
+        chip, texts, library = converted.job.target, {}, {}
+        interface, readings, warnings = Interface.of(converted.graph, converted.tail, chip), Readings(), list[str]()
+        has_library = "c" in self.languages and vendor_of(chip).c_runtime(chip) is not None
+        if has_library or "python" in self.languages:
+            readings, warnings = self._readings(converted, tasks)
         if "python" in self.languages:
-            boxes, warnings = self._boxes(converted, tasks)
-            texts[self._path("_runner.py")] = runner_source(converted, interface, spec, boxes)
+            texts[self._path("_runner.py")] = runner_source(converted, interface, spec, readings)
         if "c" in self.languages:
-            texts |= {self._path(".h"): self._header(converted, interface)} | self._c_tail(converted)
-        return Code(texts, warnings)
+            texts[self._path(".h")] = self._header(converted, interface)
+        if tail := self._c_tail(converted):
+            texts[self._path(".tail.c")] = tail.text
+        try:
+            if has_library:
+                library = library_files(converted, readings, c_prefix(self.output.stem), tail, compiled)
+        except Refusal as refusal:
+            warnings.append(f"--runner c writes the header but no library: {refusal}.")
+        return Code(texts, {self.library / name: data for name, data in library.items()}, tuple(warnings))
 
-    def _boxes(self, converted: LoweredModel, tasks: Iterable[Task] | None) -> tuple[BoxLayout | None, tuple[str, ...]]:
-        """Or a warning, where they would be a guess."""
-        if not self.pictures:
-            return None, (_NO_PICTURES,)
-        if tasks is None:
-            chosen = self.pictures[:: ceil(len(self.pictures) / _MOST_PICTURES)]
-            try:
-                model, probes = FloatModel(converted), converted.job.probes
+    def _readings(self, converted: LoweredModel, tasks: Iterable[Task] | None) -> tuple[Readings, list[str]]:
+        """The first of each kind. With warnings, where some would be a guess."""
+        try:
+            model, probes = FloatModel(converted), converted.job.probes
+            if tasks is None and self.pictures:
+                chosen = self.pictures[:: ceil(len(self.pictures) / _MOST_PICTURES)]
                 # The last range is 0..255, which is what a runner feeds a model that nothing describes.
                 tasks = model.tasks(replace(probes, images=[path]).typical(model.graph)[-1][0] for path in chosen)
-            except RunError:
-                return None, ()
-        detector = next((each for each in tasks if isinstance(each, DecodedBoxes)), None)
-        if detector and detector.doubt:
-            return None, (f"The runner prints no detections, since nothing shows {detector.doubt}.",)
-        return detector.layout if detector else None, ()
+        except RunError:
+            return Readings(), []
+        if model.picture and not self.pictures:
+            return Readings(), [_NO_PICTURES]
+        known = list(tasks or ()) if model.batch == 1 else []
+        kinds = zip(*(each.readings() for each in known), Readings(), strict=True)
+        readings = Readings(*(next(filter(None, some), some[-1]) for some in kinds))
+        doubts = (each.doubt for each in known if isinstance(each, DecodedBoxes) and each.doubt)
+        warnings = [f"The runner prints no detections, since nothing shows {each}." for each in doubts]
+        return readings if model.picture else Readings(readings.names, readings.ranking, line=readings.line), warnings
 
     def _path(self, suffix: str) -> Path:
         return self.output.parent / (self.output.stem + suffix)
@@ -141,27 +171,10 @@ class Runners:
             native_stride=lambda frame: vendor_of(chip).native_stride(frame.dims["w"], frame.chip),
         )
 
-    def _c_tail(self, converted: LoweredModel) -> dict[Path, str]:
+    def _c_tail(self, converted: LoweredModel) -> TailSource | None:
         if "c" not in self.languages or not converted.tail:
-            return {}
-        return {self._path(".tail.c"): tail_source(converted.tail, c_prefix(self.output.stem))}
-
-
-def _check_for_python(original: Graph, job: Job, shapes: dict[str, tuple[int | str, ...]]) -> None:
-    if not vendor_of(job.target).python_runtime:
-        known = " or ".join(name.upper() for name, vendor in vendors().items() if vendor.python_runtime)
-        raise InputError(
-            f"--runner python is for {known} chips. Name one with --target, or use --runner c, which is for any."
-        )
-    images = [name for name, shape in shapes.items() if name in job.probes.descriptions or image_layouts(shape)]
-    if not images:
-        raise InputError("--runner python feeds pictures, and no input of this model is an image. Use --runner c.")
-    for name in images:
-        if isinstance(batch := shapes[name][0], int) and batch != 1:
-            raise InputError(
-                f"--runner python feeds one picture at a time, and input {name!r} takes {batch}. "
-                "Export the model with a batch of 1, or use --runner c."
-            )
+            return None
+        return tail_source(converted.tail, c_prefix(self.output.stem))
 
 
 def _is_generated(path: Path) -> bool:

@@ -11,6 +11,8 @@ from PIL import Image
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph
 from prepfold.results import TaskAgreement
+from prepfold.tasks.answers import Readings, View
+from prepfold.tasks.box_decoding import Columns
 
 Outputs = Mapping[str, Array]
 """A model's, on one picture."""
@@ -41,16 +43,6 @@ class Evidence:
     stated: Statement = field(default_factory=Statement)
     moved: Callable[[], Sequence[Outputs]] = list
     """On the same pictures, moved to the right."""
-
-
-@dataclass(frozen=True)
-class View:
-    """Where a picture lies in the model's input: a point `p` of it is at `p * scale + offset`. All are x, y."""
-
-    picture: tuple[int, int]
-    model: tuple[int, int]
-    scale: tuple[float, float]
-    offset: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -103,6 +95,17 @@ class Task(ABC):
         """From 0 to 1. None if the pictures prove nothing. A match may be given several times."""
         total = sum(each.total for each in matches)
         return sum(each.kept for each in matches) / total if total else None
+
+    def readings(self) -> Readings:
+        """Where a runner finds its answers."""
+        return Readings()
+
+    def columns(self, long_axis: int | None, output: str | None = None) -> Columns:
+        """Of the main output, along one of the axes that are longer than 1."""
+        name = output or self.outputs[0]
+        shape = self.evidence.samples[0][name].shape
+        axes = [axis - len(shape) for axis, length in enumerate(shape) if length > 1]
+        return Columns(name, None if long_axis is None or not axes else axes[long_axis])
 
     def emphasis(self, outputs: Outputs) -> dict[str, Array]:
         """A factor on each value's error, where the values do not matter alike. See `weighted_noise` for its scale."""

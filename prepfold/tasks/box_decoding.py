@@ -71,16 +71,18 @@ class Detections:
     def taking(self, which: np.ndarray | slice) -> Detections:
         return Detections(self.corners[which], self.scores[which], self.labels[which], self.rows[which])
 
-    def suppressed(self, least_score: float, overlap: float) -> Detections:
+    def suppressed(self, least_score: float, overlap: float, most: int | None = None) -> Detections:
         """Non-maximum suppression, of each class by itself. The best come first."""
         found = self.taking(self.scores >= least_score)
         found = found.taking(np.argsort(-found.scores, kind="stable"))
         stays = np.ones(len(found.scores), bool)
+        kept: list[int] = []
         for at in range(len(stays)):
-            if stays[at]:
+            if stays[at] and len(kept) != most:
+                kept.append(at)
                 rivals = found.overlapping(found.corners[at], found.labels[at], overlap)
                 stays[rivals[rivals > at]] = False
-        return found.taking(stays)
+        return found.taking(np.array(kept, int))
 
     def overlapping(self, box: np.ndarray, label: int, least: float) -> np.ndarray:
         """The positions of those of this class whose intersection over union with `box` is `least` or more."""

@@ -12,7 +12,8 @@ from prepfold.errors import InputError, Refusal
 from prepfold.graph import Array
 from prepfold.graph.ops import MATMULS
 from prepfold.results import TaskAgreement
-from prepfold.tasks.base import Evidence, Match, Outputs, Task, View
+from prepfold.tasks.answers import Ranking, Readings, View
+from prepfold.tasks.base import Evidence, Match, Outputs, Task
 from prepfold.tasks.box_decoding import softmax
 from prepfold.tasks.ends import last_nodes, last_op, rows, sum_to_one
 from prepfold.tasks.labels import class_labels, class_name
@@ -93,6 +94,14 @@ class Classify(Task):
         doubt = (1 - sure[best]) * min(1, sure[chosen] / sure[best] / _RIVAL)
         kept = sure[chosen] + doubt - _PROBABILITY_WEIGHT * (1 - lower / higher) ** 2
         return Match(max(float(kept), 0), 1, TaskAgreement(kind="classes", kept=int(best == chosen), total=1))
+
+    def readings(self) -> Readings:
+        first, *others = (self.columns(-1, name) for name in self.outputs)
+        if self.evidence.samples[0][first.output].dtype.kind != "f":
+            ranking = Ranking(others[0] if others else None, labels=first)
+        else:
+            ranking = Ranking(first, activation=None if self.are_probabilities else "softmax")
+        return Readings(self.evidence.stated.class_names, ranking)
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         scores, names = self._scores(outputs), self.evidence.stated.class_names

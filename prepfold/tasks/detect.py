@@ -11,7 +11,8 @@ from prepfold.errors import InputError, Refusal
 from prepfold.graph import Array
 from prepfold.results import TaskAgreement
 from prepfold.tasks import box_labels
-from prepfold.tasks.base import Evidence, Match, Outputs, Task, View
+from prepfold.tasks.answers import Objects, Readings, View
+from prepfold.tasks.base import Evidence, Match, Outputs, Task
 from prepfold.tasks.box_decoding import FOUND_AGAIN, SUPPRESSED, BoxLayout, Columns, Detections, all_boxes
 from prepfold.tasks.box_scores import Doubt
 from prepfold.tasks.boxes import read_boxes
@@ -154,6 +155,16 @@ class DecodedBoxes(Detect):
                 rows[:, columns.start : columns.stop] = scale * factor
         return {whole.output: laid_out(whole, rows, outputs) for whole, rows in tables.items()}
 
+    def readings(self) -> Readings:
+        if self.doubt:
+            return Readings()
+        names, width = self.evidence.stated.class_names, 0
+        if self.extras and not self.prototypes:
+            values = self.extras.of(self.evidence.samples[0])
+            width = 3 if values.shape[1] % 2 or _has_scores(values) else 2
+        objects = Objects(self.layout, self.extras, self.prototypes, width)
+        return Readings(("background", *names) if names and self._first_class else names, objects=objects)
+
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         found, pen = self.detections(outputs), ImageDraw.Draw(picture)
         for at in reversed(range(min(len(found.scores), 50))):
@@ -214,10 +225,15 @@ class DecodedBoxes(Detect):
         assert self.extras
         values = self.extras.of(outputs)[row].astype(np.float64)
         scale = self._size if self.layout.normalized else (1, 1)
-        if values.size % 3 == 0 and (np.abs(values[2::3] - 0.5) <= 0.55).all():
+        if _has_scores(values):
             return values.reshape(-1, 3)[:, :2] * scale, values[2::3].clip(0)
         points = values[: values.size // 2 * 2].reshape(-1, 2)
         return points * scale, np.ones(len(points))
+
+
+def _has_scores(points: Array) -> bool:
+    """Every third number is one."""
+    return points.shape[-1] % 3 == 0 and bool((np.abs(points[..., 2::3] - 0.5) <= 0.55).all())
 
 
 def _counted(theirs: Detections, ours: Detections) -> TaskAgreement:

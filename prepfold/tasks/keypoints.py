@@ -7,6 +7,7 @@ from PIL import Image
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array
+from prepfold.tasks.answers import Coordinates, HeatMaps, Readings
 from prepfold.tasks.base import Evidence, Match, Outputs, Task
 from prepfold.tasks.drawing import draw_points
 from prepfold.tasks.ends import are_probabilities, sigmoid, stacked
@@ -75,6 +76,18 @@ class Keypoints(Task):
         heights = flat[np.arange(len(flat)), chosen] / np.maximum(flat.max(axis=1), 1e-30)
         kept = np.maximum(closeness(theirs, ours, max(maps.shape[1:]) * 0.75), heights.clip(0) ** 4)
         return Match(float(kept @ weights), float(weights.sum()))
+
+    def readings(self) -> Readings:
+        """None for bins, whose outputs each hold one coordinate."""
+        sample = self.evidence.samples[0]
+        if self.form == "points":
+            values, (points, weights) = stacked(self.evidence, self.outputs[0]), self._points(sample)
+            width, is_normalized = values[0].size // len(points), bool(np.abs(points).max() < 2)
+            return Readings(points=Coordinates(self.columns(None), width, is_normalized, bool((weights != 1).any())))
+        count, height, width = self._maps(sample).shape
+        axis = None if count == 1 else 0 if self.form == "maps" else -1
+        maps = HeatMaps(self.columns(axis), (width, height), self.are_logits)
+        return Readings(points=None if self.form == "bins" else maps)
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         points, weights = self._points(outputs)

@@ -9,7 +9,8 @@ from PIL import Image
 
 from prepfold.errors import Refusal
 from prepfold.graph import Array
-from prepfold.tasks.base import Evidence, Match, Outputs, Task, View
+from prepfold.tasks.answers import Ranking, Readings, View
+from prepfold.tasks.base import Evidence, Match, Outputs, Task
 from prepfold.tasks.ends import are_probabilities, last_op, rows, shared_scores, sigmoid
 from prepfold.tasks.labels import class_labels, class_name, column_classes
 
@@ -39,6 +40,10 @@ class Multilabel(Task):
         if theirs.size == 1:  # Yes or no: both are answers.
             theirs, ours = np.append(theirs, 1 - theirs), np.append(ours, 1 - ours)
         return Match(*shared_scores(theirs, ours, _LEAST))
+
+    def readings(self) -> Readings:
+        ranking = Ranking(self.columns(-1), activation="sigmoid" if self.are_logits else None, is_multilabel=True)
+        return Readings(self.evidence.stated.class_names, ranking)
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         shares, names = self._probabilities(outputs), self.evidence.stated.class_names

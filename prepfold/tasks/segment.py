@@ -11,7 +11,8 @@ from PIL import Image
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Array
 from prepfold.results import TaskAgreement
-from prepfold.tasks.base import Evidence, Match, Outputs, Task, View
+from prepfold.tasks.answers import ClassMap, Readings, View
+from prepfold.tasks.base import Evidence, Match, Outputs, Task
 from prepfold.tasks.drawing import colour, tint
 from prepfold.tasks.ends import are_probabilities, are_whole, last_nodes, stacked, sum_to_one
 from prepfold.tasks.labels import class_name, files_by_picture
@@ -128,13 +129,16 @@ class Segment(Task):
         union = true + found - both
         return {"mean IoU": float((both[union > 0] / union[union > 0]).mean())} if union.any() else {}
 
+    def readings(self) -> Readings:
+        return Readings(self.evidence.stated.class_names, class_map=self._map(self.evidence.samples[0]))
+
+    def _map(self, outputs: Outputs) -> ClassMap:
+        shape = outputs[self.outputs[0]].squeeze().shape
+        height, width = (length for axis, length in enumerate(shape) if axis != self.axis)
+        return ClassMap(self.columns(self.axis), (width, height), self.threshold)
+
     def _classes(self, outputs: Outputs) -> Array:
-        values = outputs[self.outputs[0]].squeeze()
-        if self.axis is not None:
-            return np.asarray(values.argmax(self.axis))
-        if self.threshold is not None:
-            return np.asarray(values > self.threshold, int)
-        return np.asarray(np.rint(values.astype(float)).clip(0, 2**16), int)
+        return self._map(outputs).cells(outputs)
 
     def _lead(self, outputs: Outputs) -> Array:
         """Of each pixel's class over the next."""

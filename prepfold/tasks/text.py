@@ -10,7 +10,8 @@ from PIL import Image
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Array
 from prepfold.results import TaskAgreement
-from prepfold.tasks.base import Evidence, Match, Outputs, Task, View
+from prepfold.tasks.answers import Line, Readings, View
+from prepfold.tasks.base import Evidence, Match, Outputs, Task
 from prepfold.tasks.box_decoding import softmax
 from prepfold.tasks.ends import last_op, stacked, sum_to_one
 from prepfold.tasks.labels import lines_by_picture
@@ -68,6 +69,9 @@ class Text(Task):
         # A line of which the float model is unsure is seldom right, so one of its other readings loses little.
         kept = np.exp(sure) * share + (weight - np.exp(sure)) * min(1, share / _RIVAL)
         return Match(float(kept), weight, TaskAgreement(kind="lines", kept=int(theirs == ours), total=1))
+
+    def readings(self) -> Readings:
+        return Readings(line=Line(self.columns(self.axis), self.blank, tuple(self._alphabet)))
 
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         if self._alphabet:

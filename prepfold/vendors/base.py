@@ -130,6 +130,8 @@ class Vendor:
     """The inputs into which its input stage splits a frame; none if it takes the frame whole."""
 
     python_runtime: PythonRuntime | None = None
+    c_runtime: Callable[[Chip], Path | None] = lambda chip: None
+    """The folder with its part of the C library: `chip.c` and `chip.cmake`."""
     fixes: Mapping[str, str] = field(default_factory=dict)
     """What `diagnose` advises, by the id of a mistake."""
 

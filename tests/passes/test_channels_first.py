@@ -26,8 +26,16 @@ def attention_in_windows(n, x):
     return n("Transpose", patterns.response_norm(n, merged), perm=[0, 3, 1, 2])
 
 
+def token_mixing(n, x):
+    tokens = patterns.layer_norm(n, n("Transpose", n("Reshape", x, [1, 32, 25]), perm=[0, 2, 1]))
+    mixed = n("MatMul", n("Transpose", tokens, perm=[0, 2, 1]), noise(25, 25))
+    return n("Reshape", mixed, [1, 32, 5, 5])
+
+
 @pytest.mark.parametrize(
-    "model", [transformer(), Case(attention_in_windows, (1, 32, 5, 5), 17).model(17)], ids=["tokens", "windows"]
+    "model",
+    [transformer(), *(Case(each, (1, 32, 5, 5), 17).model(17) for each in (attention_in_windows, token_mixing))],
+    ids=["tokens", "windows", "mixer"],
 )
 def test_a_transformer_leaves_nothing_to_the_cpu(model):
     shape = [each.dim_value for each in model.graph.input[0].type.tensor_type.shape.dim]

@@ -169,7 +169,7 @@ def test_c_places_any_picture_as_python_does(compiler):
             prepfold_fit f = prepfold_place(c[n].rule, c[n].w, c[n].h, c[n].columns, c[n].rows);
             printf("%d %d %d %d %.17g %.17g\\n", f.width, f.height, f.x, f.y, f.scale_x, f.scale_y);
         }}"""
-    shown = printed([ROOT / "prepfold/runners/templates/fit.h"], statements, compiler=[*compiler, "-pedantic"])
+    shown = printed([ROOT / "prepfold/runners/library/fit.h"], statements, compiler=[*compiler, "-pedantic"])
     assert [list(map(float, line.split())) for line in shown.splitlines()] == expected
 
 

@@ -12,7 +12,7 @@ from pycocotools.cocoeval import COCOeval
 from sklearn import metrics
 
 from prepfold import InputError
-from prepfold.tasks.base import View
+from prepfold.tasks.answers import View
 
 SAME = View((64, 64), (64, 64), (1, 1), (0, 0))
 

@@ -38,6 +38,7 @@ class Lowering:
     lanes: int
     keep: Collection[str]
     held: dict[str, Held] = field(default_factory=dict)
+    _transposed: set[str] = field(default_factory=set)
     _restored: dict[str, str] = field(default_factory=dict)
 
     def rewrite(self, b: Builder, node: Node) -> None:
@@ -47,7 +48,7 @@ class Lowering:
         try:
             if node.label in self.keep or b.dtype(node.output) != np.float32:
                 raise Refusal("it stays")
-            results = _Draft(b, Mover(b, self.lanes), self.held).of(node)
+            results = _Draft(b, Mover(b, self.lanes, self._transposed), self.held).of(node)
         except Refusal:
             b.nodes.clear()
             b.nodes.append(replace(node, inputs=tuple(self._restore(b, name) for name in node.inputs)))
@@ -67,7 +68,11 @@ class Lowering:
             view = [*places.shape[:2], 1, -1] if places.ndim != 4 else places.shape
             try:
                 is_same = places.size == prod(dims(b.graph, plane)) and is_in_order(places) and places.ndim != 4
-                y = plane if is_same else Mover(b, self.lanes).arranged(plane, places.reshape(of_rank_4(view)))
+                y = (
+                    plane
+                    if is_same
+                    else Mover(b, self.lanes, self._transposed).arranged(plane, places.reshape(of_rank_4(view)))
+                )
             except Refusal as refusal:
                 raise Stuck(f"{name!r} cannot be put in order again, since {refusal}") from None
             self._restored[name] = shaped(b, y, places.shape)
@@ -174,7 +179,9 @@ class _Draft:
             return self._linear(node, x)
         if node.kind == "LayerNormalization" and axis == rank - 1:
             x = self._with_channels(x, axis)
-            return Held(b.transpose(b.copy(node, b.transpose(x.plane, [0, 2, 3, 1]), axis=-1), [0, 3, 1, 2]), x.places)
+            y = b.transpose(b.copy(node, b.transpose(x.plane, [0, 2, 3, 1]), axis=-1), [0, 3, 1, 2])
+            self.mover.transposed.add(y)
+            return Held(y, x.places)
         if node.kind not in ("Softmax", "LpNormalization", "BatchNormalization"):
             raise Refusal("it has no form on a feature map")
         x = self._with_channels(x, axis)

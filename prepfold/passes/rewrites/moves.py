@@ -1,7 +1,7 @@
 """Any order of a feature map's values, from picking channels, picking pixels, batching, and swapping C with W."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from math import prod
 
@@ -33,6 +33,8 @@ def is_even(values: Array, axis: int) -> bool:
 class Mover:
     b: Builder
     lanes: int
+    transposed: set[str] = field(default_factory=set)
+    """Maps that a Transpose made, which a compiler would join with the next."""
 
     def arranged(self, x: str, wanted: Array) -> str:
         """`wanted` is [N, C, H, W], and has for each value its place in the feature map `x`."""
@@ -77,7 +79,9 @@ class Mover:
         y = self.arranged(x, padded.swapaxes(1, 2)[:, :, None])
         if padded.shape == flat.shape:
             return self.b.transpose(y, _SWAP)
-        y = self._fenced(self.b.transpose(y if prod(dims(self.b.graph, x)[2:]) > 1 else self._fenced(y), _SWAP))
+        if prod(dims(self.b.graph, x)[2:]) == 1 or x in self.transposed:
+            y = self._fenced(y)
+        y = self._fenced(self.b.transpose(y, _SWAP))
         return self.b.slice(y, {axis: range(n) for axis, n in ((1, depth), (3, length)) if n % self.lanes})
 
     def _fenced(self, x: str) -> str:

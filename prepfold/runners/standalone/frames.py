@@ -11,6 +11,7 @@ import numpy as np
 
 from prepfold.io.decoding import read_rgba
 from prepfold.preprocess.encoding import encoded_frame
+from prepfold.tasks.answers import View
 
 # How a picture becomes a frame, for each input that is an image. The chip or the model normalizes the pixels, unless
 # nothing "described" how the model was trained: then it gets plain pixels in 0..255.
@@ -75,17 +76,27 @@ def _resized(picture: np.ndarray, size: tuple[int, int], spec: dict[str, Any]) -
 
 
 def frame_of(picture: np.ndarray, name: str = PICTURE_INPUT) -> np.ndarray:
-    """What the application feeds for a picture of any size, as `prepfold pack` writes it."""
+    """What the application feeds for a picture of any size, as `prepfold pack` writes it.
+
+    A model that takes several pictures at once takes them as [count, height, width, 3], or repeats one.
+    """
     spec = FRAMES[name]
-    rgba = cv2.cvtColor(fitted(picture, spec), cv2.COLOR_RGB2RGBA)
-    return encoded_frame(rgba[None], spec["format"], spec["yuv"], spec["dtype"], spec["layout"])
+    pictures = picture if picture.ndim == 4 else [picture] * spec["shape"][0]
+    rgba = np.stack([cv2.cvtColor(fitted(each, spec), cv2.COLOR_RGB2RGBA) for each in pictures])
+    return encoded_frame(rgba, spec["format"], spec["yuv"], spec["dtype"], spec["layout"])
+
+
+def view_of(picture: np.ndarray | None = None) -> View:
+    """Where the picture, or else the frame, lies in the model's input."""
+    if not FRAMES:
+        return View((1, 1), (1, 1), (1, 1), (0, 0))
+    spec = FRAMES[PICTURE_INPUT]
+    size = spec["size"] if picture is None else picture.shape[-2:-4:-1]
+    scaled, corner = (size, (0, 0)) if picture is None else spec["fit"].placement(size, spec["size"])
+    stretch = np.divide(IN_MODEL[0], spec["size"])
+    return View(size, MODEL_SIZE, tuple(np.divide(scaled, size) * stretch), tuple(corner * stretch + IN_MODEL[1]))
 
 
 def to_picture(points: Any, picture: np.ndarray | None = None) -> np.ndarray:
     """Points [..., 2], as x and y, from pixels of the model's input to those of the picture, or else of the frame."""
-    spec, (scaled, corner) = FRAMES[PICTURE_INPUT], IN_MODEL
-    in_frame: np.ndarray = (np.asarray(points, np.float64) - corner) * spec["size"] / scaled
-    if picture is None:
-        return in_frame
-    scaled, corner = spec["fit"].placement(picture.shape[1::-1], spec["size"])
-    return np.asarray((in_frame - corner) * picture.shape[1::-1] / scaled)
+    return view_of(picture).in_picture(np.asarray(points, np.float64))

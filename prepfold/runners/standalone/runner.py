@@ -6,7 +6,7 @@ As a module:
     with Runner() as runner:
         picture = read_picture("photo.jpg")
         outputs = runner(picture)
-        found = detections(outputs, picture)  # Only if there are BOXES.
+        found = answers(outputs, picture)  # Classes, objects, a map of classes, points or text.
 
 Keep it in the folder of the model's files. It needs NumPy, OpenCV and the vendor's runtime; onnxruntime if there is a
 TAIL; and Pillow if a fit in FRAMES is antialiased.
@@ -20,14 +20,16 @@ import argparse
 import io
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from prepfold.runners.standalone.chip import Chip
-from prepfold.runners.standalone.frames import FRAMES, MODEL_SIZE, PICTURE_INPUT, frame_of, read_picture, to_picture
-from prepfold.tasks.box_decoding import FOUND_AGAIN, SUPPRESSED, all_boxes
+from prepfold.runners.standalone.frames import FRAMES, PICTURE_INPUT, frame_of, read_picture, view_of
+from prepfold.tasks.answers import Answers, Class, Readings, named
+from prepfold.tasks.box_decoding import FOUND_AGAIN, SUPPRESSED
 
 # onnxruntime, which the simulator uses too, reports to Microsoft by default.
 if "ORT_DISABLE_TELEMETRY" not in os.environ:
@@ -37,8 +39,8 @@ if "ORT_DISABLE_TELEMETRY" not in os.environ:
 
 FOLDER = Path(__file__).absolute().parent
 TAIL: str | None = None
-# Where the outputs have their boxes and scores. `--boxes` sets it.
-BOXES: Any = None
+# Where the outputs have their answers. `--task`, `--boxes` and `--names` set that.
+READINGS = Readings()
 # Name, type and shape, where -1 is a length that varies. First what the chip's model takes, and then what it gives.
 INPUTS: list[tuple[str, str, tuple[int, ...]]] = []
 OUTPUTS: list[tuple[str, str, tuple[int, ...]]] = []
@@ -57,16 +59,21 @@ class Runner:
             self.tail = onnxruntime.InferenceSession(str(FOLDER / TAIL), options, ["CPUExecutionProvider"])
         self.chip = Chip(FOLDER, simulator)
 
-    def __call__(self, picture: np.ndarray, others: dict[str, Any] | None = None) -> dict[str, np.ndarray]:
+    def __call__(self, picture: np.ndarray | None, others: dict[str, Any] | None = None) -> dict[str, np.ndarray]:
         """The original's outputs, by name. `others` has a picture or an array for each further input, by name."""
         others = dict(others or {})
         for name in others.keys() & FRAMES.keys():
             others[name] = frame_of(others[name], name)
-        return self.run_frame(frame_of(picture), others)
+        if picture is not None and not FRAMES:
+            raise ValueError("This model takes no picture. Give its inputs with --input, or in `others`.")
+        return self.run_frame(None if picture is None else frame_of(picture), others)
 
-    def run_frame(self, frame: np.ndarray, others: dict[str, Any] | None = None) -> dict[str, np.ndarray]:
+    def run_frame(self, frame: np.ndarray | None, others: dict[str, Any] | None = None) -> dict[str, np.ndarray]:
         """The same for a frame that is already as FRAMES says, such as a camera's. It may be flat."""
-        feeds = _feeds({**(others or {}), PICTURE_INPUT: frame})
+        given = dict(others or {})
+        if frame is not None:
+            given[PICTURE_INPUT] = frame
+        feeds = _feeds(given)
         computed = self.chip.run([feeds[name] for name, _, _ in INPUTS])
         outputs = {}
         for position, (name, dtype, shape) in enumerate(OUTPUTS):
@@ -90,23 +97,31 @@ class Runner:
         self.close()
 
 
+def answers(
+    outputs: dict[str, np.ndarray],
+    picture: np.ndarray | None = None,
+    least_score: float = FOUND_AGAIN,
+    most_overlap: float = SUPPRESSED,
+    most_objects: int = 300,
+) -> Answers:
+    """In the pixels of the picture, or without one of the frame."""
+    return READINGS.read(outputs, view_of(picture), (least_score, most_overlap, most_objects))
+
+
 def detections(
     outputs: dict[str, np.ndarray],
     picture: np.ndarray | None = None,
     least_score: float = FOUND_AGAIN,
     most_overlap: float = SUPPRESSED,
 ) -> np.ndarray:
-    """A row for each object, best first: left, top, right, bottom, score and class. Pixels are as in `to_picture`."""
-    found = all_boxes(BOXES, outputs)
-    found = found.taking(np.isfinite(found.corners).all(axis=1)).suppressed(least_score, most_overlap)
-    corners = found.corners.reshape(-1, 2, 2)
-    if BOXES.normalized:
-        corners = corners * MODEL_SIZE
-    size = FRAMES[PICTURE_INPUT]["size"] if picture is None else picture.shape[1::-1]
-    return np.column_stack([to_picture(corners, picture).clip(0, size).reshape(-1, 4), found.scores, found.labels])
+    """A row for each object, however many: left, top, right, bottom, score and class."""
+    assert READINGS.objects
+    boxes = READINGS.objects._replace(prototypes=None, point_width=0)
+    found = boxes.read(outputs, (), view_of(picture), (least_score, most_overlap, sys.maxsize))
+    return np.reshape([(*each.box, each.kind.score, each.kind.number) for each in found], (-1, 6))
 
 
-if BOXES is None:
+if READINGS.objects is None:
     del detections
 
 
@@ -122,7 +137,10 @@ def _feeds(given: dict[str, Any]) -> dict[str, np.ndarray]:
             raise ValueError(f"A frame is {spec['dtype']} {list(shape)}, and not {frame.dtype} {list(frame.shape)}.")
         frame = frame.reshape(shape)
         if spec["planes"] == 2:
-            feeds[name], feeds[name + "_uv"] = frame[:, :height], frame[:, height:].reshape(1, height // 2, -1, 2)
+            feeds[name], feeds[name + "_uv"] = (
+                frame[:, :height],
+                frame[:, height:].reshape(shape[0], height // 2, -1, 2),
+            )
         elif spec["staged"] and spec["layout"] == "nhwc":
             feeds[name] = frame.transpose(0, 3, 1, 2)
         else:
@@ -137,26 +155,53 @@ def _feeds(given: dict[str, Any]) -> dict[str, np.ndarray]:
     return feeds
 
 
+def _label(kind: Class) -> str:
+    return kind.name or f"class {kind.number}"
+
+
+def _point_lines(points: np.ndarray | None) -> list[str]:
+    return [] if points is None else [f"  point {x:.0f} {y:.0f}, score {score:.2f}" for x, y, score in points]
+
+
+def _lines(found: Answers) -> Iterator[str]:
+    """As the C example prints them."""
+    yield from (f"{_label(each)}, score {each.score:.2f}" for each in found.classes or ())
+    for kind, box, points, mask in found.objects or ():
+        area = "" if mask is None else f", mask of {mask.sum()} pixels"
+        yield f"{_label(kind)}, score {kind.score:.2f}, box {' '.join(f'{each:.0f}' for each in box)}{area}"
+        yield from _point_lines(points)
+    if found.objects == []:
+        yield "no object"
+    if found.class_map is not None:
+        areas = np.bincount(found.class_map[found.class_map >= 0])
+        yield from (f"{_label(named(int(n), 1, READINGS.names))}, {areas[n]} pixels" for n in np.flatnonzero(areas))
+    yield from _point_lines(found.points)
+    if found.characters is not None:
+        yield (
+            f"text: {found.text}" if found.text is not None else " ".join(["characters:", *map(str, found.characters)])
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run the model on pictures.")
-    parser.add_argument("pictures", nargs="+")
+    parser.add_argument("pictures", nargs="+" if FRAMES else "*")
     parser.add_argument("--simulator", action="store_true", default=None, help="Even where a board's runtime is.")
     parser.add_argument(
         "--input", nargs=2, action="append", default=[], metavar=("NAME", "FILE"), help="A further picture or .npy."
     )
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="Write PICTURE_NUMBER.OUTPUT_NUMBER.npy there.")
-    if BOXES:
-        parser.add_argument("--min-score", type=float, default=FOUND_AGAIN)
+    parser.add_argument("--min-score", type=float, default=FOUND_AGAIN)
     given = parser.parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     others = {name: read_picture(path) if name in FRAMES else np.load(path) for name, path in given.input}
-    read_picture(given.pictures[0])  # The simulator is slow to start, so a mistyped name is better found now.
+    for path in given.pictures[:1]:
+        read_picture(path)  # The simulator is slow to start, so a mistyped name is better found now.
     with Runner(given.simulator) as runner:
-        for number, path in enumerate(given.pictures):
-            picture = read_picture(path)
+        for number, path in enumerate(given.pictures or [None]):
+            picture = read_picture(path) if path else None
             outputs = runner(picture, others)
-            print(f"{path}:")
+            print(f"{path or 'The inputs'}:")
             for position, (name, values) in enumerate(outputs.items()):
                 line = f"  {name!r}: {values.dtype} {list(values.shape)}"
                 if values.size:
@@ -165,12 +210,8 @@ def main() -> None:
                 if given.save:
                     given.save.mkdir(parents=True, exist_ok=True)
                     np.save(given.save / f"{number}.{position}.npy", values)
-            if BOXES:
-                found = detections(outputs, picture, given.min_score)
-                if not len(found):
-                    print(f"  no object with a score of {given.min_score:g} or more")
-                for left, top, right, bottom, score, kind in found:
-                    print(f"  class {kind:.0f}, score {score:.2f}, box {left:.0f} {top:.0f} {right:.0f} {bottom:.0f}")
+            for line in _lines(answers(outputs, picture, given.min_score)):
+                print(f"  {line}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The yaml of Horizon's hb_mapper and hb_compile, whose input node computes `(x - mean) * scale`."""
 
+from pathlib import Path
+
 from prepfold.vendors.base import FileFormat, Vendor
 from prepfold.vendors.horizon import buffers, checks, reader, settings
 from prepfold.vendors.horizon.backend import BACKEND
@@ -29,6 +31,7 @@ VENDORS = [
         frame_notes=buffers.frame_notes,
         calibration=buffers.calibration,
         planes=buffers.planes,
+        c_runtime=lambda chip: None if reader.is_nash(chip.chip) else Path(__file__).parent,
         fixes=_FIXES,
         backend=lambda chip: None if reader.is_nash(chip.chip) else BACKEND,
         takes_wide=True,

@@ -43,6 +43,7 @@ VENDORS = [
         native_buffer=pass_through.native_buffer,
         native_stride=lambda width, chip: pass_through.row_pixels(width, chip.lanes),
         python_runtime=PythonRuntime(Path(__file__).with_name("board.py"), _runner_constants),
+        c_runtime=lambda chip: Path(__file__).parent,
         fixes=_FIXES,
         model_suffix=".rknn",
         backend=lambda chip: BACKEND,

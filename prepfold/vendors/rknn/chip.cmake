@@ -1,0 +1,33 @@
+# Written by prepfold: Rockchip's runtime. In github.com/airockchip/rknn-toolkit2,
+#   RUNTIME is rknpu2/runtime/Linux/librknn_api, and
+#   RGA, if you want its hardware to resize frames, is rknpu2/examples/3rdparty/rga.
+set(RGA "" CACHE PATH "The folder of librga")
+if(CHIP MATCHES "^rv110")
+  set(name rknnmrt)
+  set(folders armhf-uclibc libs/Linux/gcc-uclib-armhf)
+elseif(CMAKE_SIZEOF_VOID_P EQUAL 8)
+  set(name rknnrt)
+  set(folders aarch64 libs/Linux/gcc-aarch64)
+else()
+  set(name rknnrt)
+  set(folders armhf libs/Linux/gcc-armhf)
+endif()
+
+find_path(RKNN_INCLUDE rknn_api.h HINTS ${RUNTIME} PATH_SUFFIXES include)
+find_library(RKNN_LIBRARY ${name} HINTS ${RUNTIME} PATH_SUFFIXES ${folders} lib)
+if(NOT RKNN_INCLUDE OR NOT RKNN_LIBRARY)
+  message(FATAL_ERROR "rknn_api.h or lib${name} is missing. Give -DRUNTIME=.../rknpu2/runtime/Linux/librknn_api")
+endif()
+target_include_directories(${PROJECT_NAME} SYSTEM PRIVATE ${RKNN_INCLUDE})
+target_link_libraries(${PROJECT_NAME} PUBLIC ${RKNN_LIBRARY})
+
+if(RGA)
+  find_path(RGA_INCLUDE im2d.h HINTS ${RGA} PATH_SUFFIXES include include/rga)
+  find_library(RGA_LIBRARY rga HINTS ${RGA} PATH_SUFFIXES ${folders} lib)
+  if(NOT RGA_INCLUDE OR NOT RGA_LIBRARY)
+    message(FATAL_ERROR "im2d.h or librga is missing. Give -DRGA=.../rknpu2/examples/3rdparty/rga")
+  endif()
+  target_compile_definitions(${PROJECT_NAME} PRIVATE PREPFOLD_RGA)
+  target_include_directories(${PROJECT_NAME} SYSTEM PRIVATE ${RGA_INCLUDE})
+  target_link_libraries(${PROJECT_NAME} PUBLIC ${RGA_LIBRARY})
+endif()
