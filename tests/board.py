@@ -48,6 +48,8 @@ def program(folder="net_c", machine="pc", vendor="rknn", example=False):
     """The command that starts tests/stand_ins/probe.c, or the example."""
     folder, name = Path(folder), f"./{'example' if example else 'probe'}-{machine}"
     main = [STAND_INS / "probe.c", "-Wl,--wrap=malloc,--wrap=calloc"]
+    if machine != "pc":  # Linked statically, the C library's own allocations would count.
+        main = [STAND_INS / "probe.c", "-D__real_malloc=malloc", "-D__real_calloc=calloc"]
     if example:
         main = list(folder.glob("example/*.c"))
     own = [folder / "model.c", *folder.glob("tail.c"), *_static_objects(machine, vendor)]

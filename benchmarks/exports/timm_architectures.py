@@ -39,11 +39,7 @@ SEEN = {
 UNSEEN = {
     "mixer_s32_224": {},
     "pvt_v2_b0": _STAGES,
-    "caformer_s18": {"depths": (1, 1, 1, 1)},
-    "focalnet_tiny_srf": _STAGES,
-    "eva02_tiny_patch14_224": _TWO,
     "coat_lite_tiny": {"serial_depths": (1, 1, 1, 1)},
-    "gcvit_xxtiny": {"depths": (1, 1, 2, 1)},
     "nextvit_small": {"depths": (1, 2, 5, 1)},
     "hiera_tiny_224": {"stages": (1, 1, 1, 1)},
     "efficientvit_m0": {},

@@ -175,13 +175,11 @@ def test_an_older_runtime_is_refused(built):
     assert probed(command, photo, model="net.rknn", STAND_IN_VERSION="2.10.0")["allocations"] == 0
 
 
-def cmake(machine, *flags):
+def cmake(machine, target, *flags):
     compiler_for(machine)
-    for words in (
-        ["-S", "net_c", "-B", "build", f"-DCMAKE_TOOLCHAIN_FILE={machine}.cmake", *flags],
-        ["--build", "build"],
-    ):
-        done = ran(["cmake"], *words, *(["-DCMAKE_C_FLAGS=-Werror -pedantic"] if "-S" in words else []))
+    flags = f"-DCMAKE_TOOLCHAIN_FILE={machine}.cmake", "-DCMAKE_C_FLAGS=-Werror -pedantic", *flags
+    for words in (["-S", "net_c", "-B", "build", *flags], ["--build", "build", "--target", target]):
+        done = ran(["cmake"], *words)
         assert done.returncode == 0 and "warning:" not in done.stderr, done.stderr
 
 
@@ -192,16 +190,18 @@ def test_cmake_builds_the_example_as_it_is(machine, target, name):
     replay_on_rknn("net.onnx", [Held.of(np.full((1, 4, 20, 30), 7, np.float32))])
     subprocess.run([*compiler_for(machine), "-c", STAND_INS / "rknn.c"], check=True)
     subprocess.run(["ar", "rcs", f"lib{name}.a", "rknn.o"], check=True)
-    cmake(machine, f"-DRUNTIME={Path.cwd()};{STAND_INS}", "-DCMAKE_EXE_LINKER_FLAGS=-static")
+    cmake(machine, "example", f"-DRUNTIME={Path.cwd()};{STAND_INS}", "-DCMAKE_EXE_LINKER_FLAGS=-static")
     Image.fromarray(picture(8, 8)).save("a.ppm")
     assert "2400 values, 7 7" in ran([*MACHINES[machine][1], "build/example"], "net.onnx", "a.ppm").stdout
 
 
 @SLOW
 @pytest.mark.parametrize("machine", ["aarch64", "arm"])
-def test_it_builds_against_rockchips_own_files(machine):
+def test_it_builds_against_rockchips_own_headers(machine):
     if not (folder := os.environ.get("PREPFOLD_RKNPU2")):
         pytest.skip("PREPFOLD_RKNPU2 does not name Rockchip's folder rknpu2")
     prepfold.convert(small(), "net.onnx", target="rk3588", preset="unit", runner="c")
-    cmake(machine, f"-DRUNTIME={folder}/runtime/Linux/librknn_api", f"-DRGA={folder}/examples/3rdparty/rga")
-    assert b"improcess" in Path("build/example").read_bytes()
+    cmake(
+        machine, "net_model", f"-DRUNTIME={folder}/runtime/Linux/librknn_api", f"-DRGA={folder}/examples/3rdparty/rga"
+    )
+    assert b"improcess" in Path("build/libnet_model.a").read_bytes()

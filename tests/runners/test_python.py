@@ -294,7 +294,6 @@ def test_names_stay_text(written):
     [
         (1, ["--runner", "rust"], "Choose from: python, c"),
         (1, ["--runner", "python", "--target", "horizon-x5"], "is for RKNN chips"),
-        (2, ["--runner", "python", "--target", "rk3588"], "one picture at a time"),
         ("n", ["--runner", "c"], "--input-shape"),
         (1, ["--runner", "c", "-o", "net.h"], "another suffix"),
         (1, ["--runner", "c", "-o", "recipe.onnx", "--recipe", "recipe.h"], "is an input"),
@@ -307,6 +306,15 @@ def test_refusals_write_nothing(cli, batch, words, said):
     Path("runner.toml").write_text('runner = "c"')
     shown = cli("convert", "model.onnx", "-o", "net.onnx", *words)
     assert (shown.exit_code, said in shown.stderr, len(list(Path().iterdir()))) == (2, True, 3)
+
+
+def test_a_batch_takes_as_many_pictures_or_repeats_one(written):
+    model = echo()
+    for each in (*model.graph.input, *model.graph.output):
+        each.type.tensor_type.shape.dim[0].dim_value = 2
+    with written(model, divisor=1)["Runner"]() as runner:
+        for given, second in ((PHOTO, STRETCHED), (np.stack([PHOTO, PHOTO[..., ::-1]]), STRETCHED[..., ::-1])):
+            assert np.abs(runner(given)["y"].transpose(0, 2, 3, 1) - [STRETCHED, second]).max() < 1e-3
 
 
 def test_a_runner_needs_an_output():

@@ -1,6 +1,7 @@
 """Code for real models, judged by Rockchip's simulator, gcc and onnxruntime."""
 
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -57,9 +58,12 @@ def assert_replay_agrees(result, kind):
     replay_on_rknn(result.output, outputs := list(map(Held.of, simulated)))
     for held, values in zip(outputs, simulated, strict=True):
         assert np.abs(held.values - values).max() <= 0.51 * held.scale
+    subprocess.run([*program(example=True), "net.rknn", "--self-test", "net_c/self_test"], check=True)
+
+    if np.abs(np.concatenate(simulated, axis=None)).max() > 16:  # Random weights: many scores would tie at 1.
+        replay_on_rknn(result.output, outputs := [replace(each, scale=each.scale / 16) for each in outputs])
     photo = np.asarray(Image.open("net_c/self_test/input0.ppm"))
-    _, expected = python_answers("net_runner.py", outputs, photo, min_score=0.001)
+    _, expected = python_answers("net_runner.py", outputs, photo, min_score=0.01)
     assert len(getattr(expected, kind))
     for machine in MACHINES:
-        assert_same(probed(program(machine=machine), photo, model="net.rknn", min_score=0.001), expected)
-    subprocess.run([*program(example=True), "net.rknn", "--self-test", "net_c/self_test"], check=True)
+        assert_same(probed(program(machine=machine), photo, model="net.rknn", min_score=0.01), expected)

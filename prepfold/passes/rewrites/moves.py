@@ -17,7 +17,7 @@ from prepfold.sampling.matrices import consecutive_runs
 
 _SWAP = [0, 3, 2, 1]
 _MOST_PIECES = 16
-_WIDEST_GATHER = 8192
+WIDEST_ROW = 8192
 
 
 def is_in_order(places: Array) -> bool:
@@ -128,7 +128,7 @@ class Mover:
 
     def _pixels(self, x: str, index: Array) -> str:
         count, depth, *size = dims(self.b.graph, x)
-        runs, axis = consecutive_runs(index), 3 if len(index) <= _WIDEST_GATHER else 2
+        runs, axis = consecutive_runs(index), 3 if len(index) <= WIDEST_ROW else 2
         if runs == [range(prod(size))]:
             return x
         line = shaped(self.b, x, [count, depth, *([1, prod(size)] if axis == 3 else [prod(size), 1])])
