@@ -1,7 +1,7 @@
 """Small graphs of each kind on which Rockchip's compiler fails, and their near relatives on which it does not."""
 
 import numpy as np
-from support import f32, i64
+from support import f32, i64, noise
 
 from models.net import Net
 
@@ -78,7 +78,16 @@ def softmax(*shape, opset=13):
     return net.model(net.op("Softmax", net.op("Relu", net.input(shape)), axis=len(shape) - 1))
 
 
+def two_heads(shares_input):
+    net = Net(17)
+    x = net.op("Flatten", net.op("GlobalAveragePool", net.conv(net.input([1, 3, 16, 16]), 3, 16)))
+    inputs = enumerate([x, x if shares_input else net.op("Relu", x)])
+    heads = (net.op("Gemm", each, noise(10, 16, seed=n), noise(10, seed=n), transB=1) for n, each in inputs)
+    return net.model(net.op("Div", net.op("Add", *heads), f32(2)))
+
+
 FAILING = {
+    "distilled classifier": (two_heads(True), ["fuse_conv_conv_add"]),
     "box decoder": (box_decoder(), [SPLIT]),
     "batched conv": (split_conv(4), [SPLIT]),
     "repeated input": (concat(0, 1, 0), [CONCAT]),
@@ -101,6 +110,7 @@ FAILING = {
 """Each with the optimizer rules that have to be switched off."""
 
 SOUND = {
+    "two heads": two_heads(False),
     "one picture": split_conv(1),
     "3x3 conv": split_conv(4, kernel=3),
     "two inputs": concat(0, 1),

@@ -1,6 +1,7 @@
 """More architectures from timm, small and with random weights.
 
-No rule or rewrite was written from those under `unseen`. It needs `torch` and `timm`, and nothing of prepfold's.
+Rules were written from those under `seen`; the others were held out in turn.
+It needs `torch` and `timm`, and nothing of prepfold's.
 """
 
 import argparse
@@ -23,6 +24,8 @@ SEEN = {
     "coatnet_pico_rw_224": _STAGES,
     "cait_xxs24_224": _TWO,
     "ghostnetv2_100": {},
+}
+FIRST = {
     "fastvit_sa12": {"layers": (1, 1, 1, 1)},
     "swiftformer_xs": {},
     "maxvit_pico_rw_256": _STAGES,
@@ -36,7 +39,7 @@ SEEN = {
     "visformer_tiny": {"depth": (1, 1, 1)},
     "deit3_small_patch16_224": _TWO,
 }
-UNSEEN = {
+SECOND = {
     "mixer_s32_224": {},
     "pvt_v2_b0": _STAGES,
     "coat_lite_tiny": {"serial_depths": (1, 1, 1, 1)},
@@ -60,7 +63,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    for group, architectures in (("seen", SEEN), ("unseen", UNSEEN)):
+    for group, architectures in (("seen", SEEN), ("first", FIRST), ("second", SECOND)):
         (folder / group).mkdir(parents=True, exist_ok=True)
         for name, settings in architectures.items():
             export(name, settings, folder / group / f"{name}.onnx")

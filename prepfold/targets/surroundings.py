@@ -1,7 +1,7 @@
 """Traits that look beyond one node, for the patterns that a compiler's optimizer matches."""
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.ops import NO_OPS, RESHAPING, VIEWS
+from prepfold.graph.ops import MATMULS, NO_OPS, RESHAPING, VIEWS
 from prepfold.graph.patterns import has_float_weights, steering_inputs
 
 
@@ -32,6 +32,12 @@ class Surroundings:
             if parts and len(graph.shape(reshape.output) or ()) != len(graph.shape(name) or ()):
                 return True
         return False
+
+    @property
+    def joins_heads(self) -> bool:
+        """Its two inputs come from linear layers on one tensor, as a distilled classifier's do."""
+        layers = [self._graph.made_by(name, *MATMULS) for name in self._node.inputs]
+        return len(set(layers)) == 2 and all(layers) and len({each.inputs[0] for each in layers if each}) == 1
 
     @property
     def unquantized(self) -> bool:

@@ -42,7 +42,7 @@ REAL = {
 }
 
 
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("name", [n if "yolox" in n else pytest.param(n, marks=pytest.mark.thorough) for n in REAL])
 def test_the_library_answers_as_python_does_on_the_simulators_outputs(corpus, rknn_python, cli, name):
     pytest.importorskip("emx_onnx_cgen", reason="emx-onnx-cgen is not installed: pip install '.[c]'")
     model, (kind, options) = corpus / "models" / f"{name}.onnx", REAL[name]

@@ -11,6 +11,8 @@ from prepfold.graph.ops import REDUCTIONS
 from prepfold.passes.base import Outcome, rewrite_in_turn
 from prepfold.passes.channels_first.layers import Lowering, Stuck
 from prepfold.passes.job import Job
+from prepfold.passes.rewrites.cure import dims
+from prepfold.passes.rewrites.moves import WIDEST_ROW
 from prepfold.passes.versions import move_to_opset
 from prepfold.results import Change, Skipped
 
@@ -30,6 +32,8 @@ def hold_channels_first(graph: Graph, job: Job) -> Outcome:
             raise Stuck("it has subgraphs, or cannot move to opset 13")
         lowering = Lowering(job.target.lanes, job.request.keep)
         result = infer(rewrite_in_turn(raised, "planes", lowering.rewrite))
+        if any(node.kind == "Concat" and dims(result, node.output)[-1] > WIDEST_ROW for node in result.body.nodes):
+            raise Stuck("a row of its tokens would overflow the chip's registers")
         if 2 * _objections(result, job, _MOVING) >= max(_objections(graph, job, _MOVING), 1):
             raise Stuck("it would still need many of its Transposes")
     except (Stuck, Refusal) as reason:

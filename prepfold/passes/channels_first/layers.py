@@ -11,7 +11,7 @@ from prepfold.graph import Array, Builder, Node
 from prepfold.graph.ops import ARITHMETIC, PICKING, RESHAPING, UNARY
 from prepfold.graph.parameters import pad_amounts, parameters, required_value
 from prepfold.passes.rewrites.cure import dims, scaled, shaped
-from prepfold.passes.rewrites.moves import WIDEST_ROW, Mover, is_even, is_in_order
+from prepfold.passes.rewrites.moves import Mover, is_even, is_in_order
 from prepfold.passes.rewrites.picking import traced
 from prepfold.passes.rewrites.split_transpose import of_rank_4
 from prepfold.resize.lowerings.common import conv
@@ -253,8 +253,6 @@ class _Draft:
                 shapes.append(values.shape)
         along = 1 if axis % len(shapes[0]) == depth_axis else 3
         y = self.b.concat(planes, along)
-        if dims(self.b.graph, y)[3] > WIDEST_ROW:
-            raise Refusal("its row would overflow the chip's registers")
         ends = np.cumsum([dims(self.b.graph, each)[along] for each in planes])[:-1]
         blocks = zip(np.split(_in_order(dims(self.b.graph, y)), ends, along), shapes, strict=True)
         return Held(
