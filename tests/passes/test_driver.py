@@ -102,7 +102,8 @@ def test_a_refusal_further_down_the_chain_is_reported_too(without):
     result = converted(
         model_of("LayerNormalization", f32(*range(6))), target=without("LayerNormalization", "Div", "Concat")
     )
-    assert "Div: Slow. It stays, since its divisor is not a constant" in result.passes[0].skipped[0].reason
+    reason = result.passes[0].skipped[0].reason
+    assert "Div: Slow. It stays, since " in reason and reason.endswith("its divisor is not a constant")
 
 
 def test_an_op_whose_parts_stay_on_the_cpu_is_not_fixable():

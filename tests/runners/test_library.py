@@ -137,7 +137,7 @@ def check(name, machine="pc", lanes=16, dtype="int8"):
 
 
 @pytest.mark.parametrize(
-    "name", [each if each in MAIN else pytest.param(each, marks=pytest.mark.slow) for each in CASES]
+    "name", [each if each == "masks" else pytest.param(each, marks=pytest.mark.slow) for each in CASES]
 )
 def test_c_answers_as_python_does(name):
     found = check(name)

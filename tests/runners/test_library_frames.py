@@ -69,7 +69,7 @@ FITS = [
 ]
 
 
-@pytest.mark.parametrize("options", [*FITS[:2], *(pytest.param(each, marks=SLOW) for each in FITS[2:])], ids=str)
+@pytest.mark.parametrize("options", [FITS[0], *(pytest.param(each, marks=SLOW) for each in FITS[1:])], ids=str)
 def test_a_frame_of_any_size_becomes_what_pack_writes(options):
     command, dtype = ready(**options), options.get("source_dtype", "uint8")
     for number, size in enumerate([(101, 43), (13, 9), (60, 40), (7, 333), (1, 1), (2500, 3)]):
