@@ -58,6 +58,9 @@ def outcome(case, target, inputs, expected):
         return f"FAULT {case.name}, {target}: invalid"
     if expected is None:
         return "valid, but onnxruntime cannot run the original"
+    if converted.graph.input[:1] and case.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.UINT8:
+        kind = converted.graph.input[0].type.tensor_type.elem_type  # A vendor's input stage hands on bytes as floats.
+        inputs = [inputs[0].astype(onnx.helper.tensor_dtype_to_np_dtype(kind)), *inputs[1:]]
     if (actual := results(converted, inputs)) is None:
         return f"FAULT {case.name}, {target}: does not run"
     if not any(word in case.name for word in RANDOM) and not agree(expected, actual):

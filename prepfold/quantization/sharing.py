@@ -48,6 +48,7 @@ def shared_scales(graph: Graph, guesses: Callable[[], Guesses]) -> dict[str, Sha
     """By the tensor in which the parts first meet. The model is run only if intervals leave a doubt."""
     intervals = Intervals(graph)
     joins = [node for node in graph.body.nodes if _parts(node) and graph.is_float(node.output)]
+    joins = [node for node in joins if not _is_summed(graph, node)]
     layers = [name for name in (_source(graph, each) for each in graph.outputs) if _is_raw(graph, intervals, name)]
     unknown = [name for node in joins for name in _parts(node) if not intervals.of(name)]
 
@@ -99,6 +100,16 @@ def _parts(node: Node) -> Sequence[str]:
     if node.kind in ("ScatterND", "ScatterElements"):
         return node.inputs[::2]
     return ()
+
+
+def _is_summed(graph: Graph, join: Node) -> bool:
+    """Its values are only added up, so a faint part is as faint in the result."""
+    layer = graph.sole_consumer(join.output)
+    weights = graph.value(layer.input(1)) if layer and layer.kind in ("Conv", "MatMul") else None
+    if not layer or weights is None or layer.attrs.get("group", 1) != 1 or layer.input(0) != join.output:
+        return False
+    outputs = weights.shape[0 if layer.kind == "Conv" else -1]
+    return outputs == 1 and bool((weights == 1).all())
 
 
 def _source(graph: Graph, name: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from prepfold.errors import Refusal
 from prepfold.graph import Graph
+from prepfold.graph.runtime import RunError
 from prepfold.runners.interface import Interface, Tensor
 from prepfold.runners.rows import Decoder, Rows, columns_of, lengths_of
 from prepfold.runners.tracing import Source
@@ -78,7 +79,7 @@ class Ports:
 
     def decoded(self, objects: Objects, model_size: tuple[int, int]) -> tuple[Sequence[Rows], int]:
         """From the chip's outputs if the tail treats rows apart, or else from its results. With the prototypes."""
-        with suppress(Refusal):
+        with suppress(Refusal, RunError, RecursionError):  # The last is a tail that is a deep network itself.
             prototypes, gains = self._scaled_output(objects.prototypes) if objects.prototypes else (-1, ())
             return Decoder(self.ending, self._chips(), objects, model_size, gains).groups(), prototypes
         numbers = {each.output: self.number(each) for each in columns_of(objects)}

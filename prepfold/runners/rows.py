@@ -15,7 +15,6 @@ from prepfold.tasks.box_decoding import Columns
 
 _MOST_GROUPS = 128
 """A head has one for each level and anchor."""
-_MOST_NODES = 200
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,6 @@ class Decoder:
         return found
 
     def _rows(self, tracer: Tracer, rows: Array) -> Rows:
-        made = (self.graph.producers.get(each.output) for each in columns_of(self.objects))
-        if any(node and node.output not in self.sources for node in made) and len(self.graph.nodes) > _MOST_NODES:
-            raise Refusal("its tail is a network of its own")
         box, scores, extras = self._box(tracer, rows), self._scores(tracer, rows), self._extras(tracer, rows)
         pixels = np.zeros(len(rows), int) if tracer.pixels is None else tracer.pixels
         order = pixels.argsort()

@@ -98,12 +98,19 @@ def test_min_snr_is_held(build):
     [("crash", "KeyError"), ("abort", "SIGABRT"), ("overflow", "REGTASK"), ("memory", "out of memory")],
 )
 def test_if_nothing_builds_a_small_piece_is_saved(build, fault, cause):
-    result = build(chain("Sigmoid", "Tanh", "Abs"), f"{fault}:Tanh")
+    result = build(chain("Sigmoid", "Tanh", "Abs"), f"{fault}:Tanh", "--cut", "none")
     assert (result["code"], result["artifact"], Path("out.rknn").exists()) == (1, None, False)
     assert cause in result["problem"]
     assert result["reproducer"]["nodes"] == ["tanh"]
     onnx.checker.check_model(piece := onnx.load(result["reproducer"]["file"]), full_check=True)
     assert ops(piece) == ["Tanh"]
+
+
+@pytest.mark.slow
+def test_the_body_ends_before_a_node_on_which_the_compiler_crashes(build):
+    result = build(chain("Sigmoid", "Tanh", "Abs"), "crash:Tanh")
+    assert result["code"] == 0 and "Tanh" in ops(onnx.load(result["tail"]))
+    assert any("ends early" in each for each in result["warnings"])
 
 
 def outputs():
@@ -139,7 +146,7 @@ def eventually(condition):
 
 @pytest.mark.slow
 def test_a_hang_is_stopped(build):
-    result = build(chain("Tanh"), "hang:Tanh", "--timeout", "1")
+    result = build(chain("Tanh"), "hang:Tanh", "--timeout", "1", "--cut", "none")
     assert (result["code"], "did not finish within 1 s" in result["problem"]) == (1, True)
     assert eventually(lambda: not any(map(is_running, Path("pids").read_text().split())))
 

@@ -40,8 +40,9 @@ def between_convs(size, scale, mode="linear", coordinates="half_pixel", kernel=3
 @pytest.mark.parametrize(("chip", "precision"), BUILDS)
 def test_depth_anything_keeps_every_resize_off_the_cpu(corpus, rknn_python, chip, precision):
     model = onnx.load(corpus / "models" / "depth_anything.onnx")
-    softmaxes = [node.name for node in model.graph.node if node.op_type == "Softmax"]  # Their cure has its own cost.
-    converted = prepfold.convert(model, target=chip, precision=precision, keep=softmaxes).model
+    # The cures of these have their own cost.
+    others = [node.name for node in model.graph.node if node.op_type in ("Softmax", "LayerNormalization")]
+    converted = prepfold.convert(model, target=chip, precision=precision, keep=others).model
     before, after = compiled([model, converted], rknn_python, chip, precision)
     assert (on_cpu(before)["Resize"], on_cpu(after)["Resize"]) == (4, 0)
     assert not on_cpu(after) - on_cpu(before)

@@ -12,6 +12,7 @@ from prepfold.graph.ops import ARITHMETIC, PICKING, RESHAPING, UNARY
 from prepfold.graph.parameters import pad_amounts, parameters, required_value
 from prepfold.passes.rewrites.cure import dims, scaled, shaped
 from prepfold.passes.rewrites.moves import Mover, is_even, is_in_order
+from prepfold.passes.rewrites.norms import LAYER_NORM_SINCE
 from prepfold.passes.rewrites.picking import traced
 from prepfold.passes.rewrites.split_transpose import of_rank_4
 from prepfold.resize.lowerings.common import conv
@@ -177,15 +178,23 @@ class _Draft:
         axis = 1 if node.kind == "BatchNormalization" else node.attrs.get("axis", -1) % rank
         if node.kind in ("MatMul", "Gemm"):
             return self._linear(node, x)
-        if node.kind == "LayerNormalization" and axis == rank - 1:
-            x = self._with_channels(x, axis)
-            y = b.transpose(b.copy(node, b.transpose(x.plane, [0, 2, 3, 1]), axis=-1), [0, 3, 1, 2])
-            self.mover.transposed.add(y)
-            return Held(y, x.places)
+        if (node.kind == "LayerNormalization" and axis == rank - 1) or _is_layer_norm(b, node):
+            return self._normalized(node, self._with_channels(x, rank - 1))
         if node.kind not in ("Softmax", "LpNormalization", "BatchNormalization"):
             raise Refusal("it has no form on a feature map")
         x = self._with_channels(x, axis)
         return Held(b.copy(node, x.plane, axis=None if node.kind == "BatchNormalization" else 1), x.places)
+
+    def _normalized(self, node: Node, x: Held) -> Held:
+        b = self.b
+        y = b.transpose(x.plane, [0, 2, 3, 1])
+        if node.kind == "LayerNormalization":
+            y = b.copy(node, y, axis=-1)
+        else:
+            ones = np.ones(x.places.shape[-1], np.float32)
+            y = b.op("LayerNormalization", y, ones, 0 * ones, axis=-1, epsilon=node.attrs.get("epsilon", 1e-5))
+        self.mover.transposed.add(y := b.transpose(y, [0, 3, 1, 2]))
+        return Held(y, x.places)
 
     def _linear(self, node: Node, x: Held) -> Held:
         b, weights = self.b, required_value(self.b.graph, node.inputs[1])
@@ -269,6 +278,14 @@ class _Draft:
                 first, last = (np.full(shape, given.get("value", 0), np.float32) for shape in shapes)
                 x = self._joined([first, x, last], axis)
         return x
+
+
+def _is_layer_norm(b: Builder, node: Node) -> bool:
+    """An InstanceNormalization of tokens without weights, as an earlier cure may have left."""
+    if node.kind != "InstanceNormalization" or len(b.shape(node.output)) != 3 or b.graph.opset < LAYER_NORM_SINCE:
+        return False
+    scale, bias = (required_value(b.graph, name) for name in node.inputs[1:])
+    return bool((scale == 1).all() and not bias.any())
 
 
 def _in_order(shape: Sequence[int]) -> Array:

@@ -12,8 +12,9 @@ from prepfold.graph.ops import NORMS
 from prepfold.graph.parameters import required_value
 from prepfold.passes.rewrites.cure import Cure, Form, dims, shaped, squarest
 from prepfold.passes.rewrites.decompose import standardized
+from prepfold.passes.rewrites.moves import WIDEST_ROW
 
-_LAYER_NORM_SINCE = 17
+LAYER_NORM_SINCE = 17
 
 
 class Norms(Cure):
@@ -26,12 +27,12 @@ class Norms(Cure):
         if node.op == "LayerNormalization" and not {"axis", "epsilon"} <= node.attrs.keys():
             yield lambda b: b.copy(node, **{"axis": -1, "epsilon": 1e-5, **node.attrs})
         if node.op == "InstanceNormalization":
-            yield lambda b: _weighted(b, node, standardized(b, node.inputs[0], 2, node.attrs.get("epsilon", 1e-5)))
+            yield partial(_spelt_out, node=node)
         if node.op != "InstanceNormalization" or len(dims(graph, node.inputs[0])) != 4:
             yield partial(self._as_instances, node=node, as_planes=True)
         if node.op != "InstanceNormalization" or len(dims(graph, node.inputs[0])) != 3:
             yield partial(self._as_instances, node=node, as_planes=False)
-        if node.op != "LayerNormalization" and graph.opset >= _LAYER_NORM_SINCE:
+        if node.op != "LayerNormalization" and graph.opset >= LAYER_NORM_SINCE:
             yield partial(_as_layers, node=node)
 
     def _as_instances(self, b: Builder, node: Node, as_planes: bool) -> str:
@@ -42,6 +43,17 @@ class Norms(Cure):
         if node.op == "LayerNormalization" and not self.job.target.price(b.graph, b.nodes[-1:]).legal:
             raise Refusal("the target has no InstanceNormalization either")
         return _weighted(b, node, shaped(b, y, dims(b.graph, x)))
+
+
+def _spelt_out(b: Builder, node: Node) -> str:
+    """A row that is too long for an NPU's registers is folded into a map."""
+    x, epsilon = node.inputs[0], node.attrs.get("epsilon", 1e-5)
+    *others, length = b.shape(x)
+    if len(others) != 2 or not isinstance(length, int) or length <= WIDEST_ROW:
+        return _weighted(b, node, standardized(b, x, 2, epsilon))
+    shape = dims(b.graph, x)
+    planes = shaped(b, x, [*shape[:2], *squarest(length)])
+    return _weighted(b, node, shaped(b, standardized(b, planes, 2, epsilon), shape))
 
 
 def _groups(graph: Graph, node: Node) -> tuple[int, int]:
