@@ -96,12 +96,12 @@ def variants(case):
 
 @pytest.mark.slow
 @pytest.mark.undoes
-@pytest.mark.parametrize("long", [False, thorough(True)])
-def test_onnxs_node_tests_stay_right(long):
+@pytest.mark.parametrize(("long", "half"), [(False, 0), thorough(False, 1), thorough(True, 0), thorough(True, 1)])
+def test_onnxs_node_tests_stay_right(long, half):
     """The attention ops, spelt out in hundreds of nodes, take as long as all the rest."""
     cases = [case for case in all_cases() if ("attention" in case.name and "expanded" in case.name) == long]
     counts = Counter()
-    for case, inputs in (variant for each in cases for variant in variants(each)):
+    for case, inputs in (variant for each in cases[half::2] for variant in variants(each)):
         expected = results(case.model, inputs)
         counts.update(outcome(case, target, inputs, expected) for target in TARGETS)
     print(counts)

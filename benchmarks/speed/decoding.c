@@ -41,7 +41,8 @@ typedef uint64_t halves __attribute__((vector_size(LANES)));
 
 static inline int any_reaches(const int8_t *scores, int plane, int8_t least) {
     lanes reached = {0};
-    for (int block = 0; block < CLASSES / LANES; block++) reached |= *(const lanes *)(scores + block * plane) > (int8_t)(least - 1);
+    for (int block = 0; block < CLASSES / LANES; block++)
+        reached |= *(const lanes *)(scores + block * plane) > (int8_t)(least - 1);
     return (((halves)reached)[0] | ((halves)reached)[1]) != 0;
 }
 

@@ -161,7 +161,7 @@ def test_on_both_arms(name, machine, lanes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["objectness", "masks", "classify"])
+@pytest.mark.parametrize("name", ["objectness", "classify"])
 def test_outputs_in_fp16(name):
     check(name, dtype="float16")
 

@@ -205,3 +205,9 @@ def test_it_builds_against_rockchips_own_headers(machine):
         machine, "net_model", f"-DRUNTIME={folder}/runtime/Linux/librknn_api", f"-DRGA={folder}/examples/3rdparty/rga"
     )
     assert b"improcess" in Path("build/libnet_model.a").read_bytes()
+
+
+def test_the_manuals_program_compiles():
+    prepfold.convert(small(), "yolox.onnx", target="rk3588", preset="unit", runner="c")
+    Path("main.c").write_text((ROOT / "docs" / "board.md").read_text().split("```c\n")[1].split("```")[0])
+    subprocess.run([*compiler_for("pc"), "-Iyolox_c", "-c", "main.c"], check=True)

@@ -63,7 +63,8 @@ static void rank(prepfold_session *s, prepfold_answers *answers) {
     if (r->labels != PREPFOLD_NO_TENSOR) prepfold_gather(&s->tensors[r->labels], 0, count, 0, labels);
     for (int n = 0; n < count; n++) {
         int number = r->labels == PREPFOLD_NO_TENSOR ? n : lrint(prepfold_clamp(labels[n], -1e9, 1e9));
-        prepfold_class new_one = {number, prepfold_class_name(s, number), r->scores == PREPFOLD_NO_TENSOR ? 1 : s->values[n]};
+        float score = r->scores == PREPFOLD_NO_TENSOR ? 1 : s->values[n];
+        prepfold_class new_one = {number, prepfold_class_name(s, number), score};
         if (r->is_multilabel && !(new_one.score >= s->options.min_score)) continue;
         if (kept == room && !(new_one.score > classes[room - 1].score)) continue;
         int at = kept < room ? kept++ : room - 1;

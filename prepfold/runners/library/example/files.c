@@ -49,8 +49,8 @@ int read_frame(const char *argument, prepfold_frame *frame) {
     int is_known = start ? frame->format || !strcmp(format, "rgb") : read_ppm_header(file, frame);
     if (!is_known || frame->width < 1 || frame->width > PREPFOLD_LONGEST_SIDE || frame->height < 1 ||
         frame->height > PREPFOLD_LONGEST_SIDE) {
-        fprintf(stderr, "Error: %s is no frame. Give a binary PPM file of 8 bits, or rgb:, bgr: or nv12:WIDTHxHEIGHT:FILE.\n",
-                argument);
+        fprintf(stderr, "Error: %s is no frame. Give a binary PPM file of 8 bits, or rgb:, bgr: or "
+                        "nv12:WIDTHxHEIGHT:FILE.\n", argument);
         fclose(file);
         return 0;
     }
