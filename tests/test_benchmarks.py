@@ -13,6 +13,7 @@ OPTIONAL = ("onnxruntime_extensions", "onnxslim", "skimage", "timm", "torch")
 
 
 @pytest.mark.parametrize("name", [each.name for each in find()])
+@pytest.mark.slow
 def test_each_one_starts(name, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [])
     with pytest.raises(SystemExit) as stop:

@@ -30,6 +30,7 @@ RGB_CAMERA = {"source_format": "rgb", "source_layout": "nhwc", "source_dtype": "
 
 @pytest.mark.parametrize("mode", ["fold", pytest.param("insert", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CORPUS)
+@pytest.mark.slow
 def test_every_model_converts_with_its_own_preprocessing(corpus, name, mode):
     model, said = onnx.load(corpus / "models" / f"{name}.onnx"), CORPUS[name] | RGB_CAMERA
     result = prepfold.convert(model, preprocess=mode, **said, **PINNED.get(name, {}))
@@ -54,6 +55,7 @@ def test_nanodet_takes_raw_rgb_bytes(corpus, cli):
 
 
 @pytest.mark.parametrize("name", ["upernet", "segformer", "depth_anything"])
+@pytest.mark.slow
 def test_todays_exports_reach_what_horizon_accepts(corpus, name):
     model = onnx.load(corpus / "models" / f"{name}.onnx")
     converted = prepfold.convert(model, target="horizon-x5", **PINNED.get(name, {})).model

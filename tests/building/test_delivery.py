@@ -95,6 +95,7 @@ def test_only_a_whole_model_that_was_simulated_replaces_a_good_one(build, fault,
 
 
 @pytest.mark.parametrize("op", ["Tanh", "Conv"])
+@pytest.mark.slow
 def test_a_log_that_cannot_be_read_means_unknown(build, cli, op):
     result = build(small("Tanh"), f"garble:{op}")
     assert (result["code"], result["cpu_layers"]) == (0, None)

@@ -67,6 +67,7 @@ def test_a_plain_build_that_has_what_is_asked_is_not_tuned(build):
     assert build(stubborn(), "", "--tune", "--min-snr", "39")["candidates"] == []
 
 
+@pytest.mark.slow
 def test_an_adjusted_body_is_a_file_of_its_own_and_the_other_stays_exact(build, cli, monkeypatch):
     monkeypatch.setattr(Goal, "prefers", lambda self, new, old: new.change == "optimized and adjusted")
     result = build(weak_models.weak_weights(), "", "--tune", "--runner", "python", "--min-agreement", "0")

@@ -44,12 +44,14 @@ HEADS = ["distribution_head", "best_of_head", "argmax_head", "rescaled_by_an_inp
 
 
 @pytest.mark.parametrize("make", [*(getattr(detectors, name) for name in HEADS), old_split, large_constant])
+@pytest.mark.slow
 def test_a_tail_computes_what_onnxruntime_does(generator, make):
     result = prepfold.convert(make(), "net.onnx", cut="features", runner="c")
     assert result.runners == ("net.h", "net.tail.c")
     assert_tail_matches(result, "net_tail")
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_two_models_link(generator):
     stems = ['9 "*\\??-\n模型', '9 "*\\??-\n网络']
     results = [

@@ -136,9 +136,8 @@ def check(name, machine="pc", lanes=16, dtype="int8"):
     return expected
 
 
-@pytest.mark.parametrize(
-    "name", [each if each == "masks" else pytest.param(each, marks=pytest.mark.slow) for each in CASES]
-)
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_c_answers_as_python_does(name):
     found = check(name)
     if name == "masks":

@@ -191,6 +191,7 @@ def test_a_script_prints_boxes_in_the_picture_on_the_simulator_and_on_a_board(wr
     assert np.load("saved/0.0.npy").shape == (1, 6, 64)
 
 
+@pytest.mark.slow
 def test_a_script_says_what_it_lacks(written):
     written(echo())
     save_picture("photo.png", 8, 8)
@@ -209,6 +210,7 @@ def files_in(folder):
 
 @pytest.mark.parametrize("is_hybrid", [False, True])
 @pytest.mark.parametrize("is_real", [False, slow(True)])
+@pytest.mark.slow
 def test_the_simulator_changes_and_adds_no_file(cli, request, is_real, is_hybrid):
     python, path = (request.getfixturevalue("rknn_python"), "") if is_real else (sys.executable, TOOLKIT)
     net = Net()
@@ -239,6 +241,7 @@ def disable_telemetry_events():
 
 
 @pytest.mark.parametrize("module", ["prepfold", "net_runner"])
+@pytest.mark.slow
 def test_telemetry_is_off_unless_the_user_has_chosen(written, monkeypatch, module):
     """On a stand-in that reads the variable as it is imported, since the real one would report."""
     written(detectors.joined_output(), cut="features")
