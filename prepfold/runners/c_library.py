@@ -34,11 +34,16 @@ class Compiled:
 
 
 def library_files(
-    converted: LoweredModel, readings: Readings, prefix: str, tail: TailSource | None, compiled: Compiled | None
+    converted: LoweredModel,
+    model: Interface,
+    readings: Readings,
+    prefix: str,
+    tail: TailSource | None,
+    compiled: Compiled | None,
 ) -> dict[str, bytes]:
     """By their paths in its folder."""
     chip = converted.job.target
-    model, runtime = Interface.of(converted.graph, converted.tail, chip), vendor_of(chip).c_runtime(chip)
+    runtime = vendor_of(chip).c_runtime(chip)
     assert runtime
     if any(frame.batch > 1 for frame in model.frames.values()):
         raise Refusal("it runs one picture at a time, and this model takes several")

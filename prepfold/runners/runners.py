@@ -133,7 +133,7 @@ class Runners:
             texts[self._path(".tail.c")] = tail.text
         try:
             if has_library:
-                library = library_files(converted, readings, c_prefix(self.output.stem), tail, compiled)
+                library = library_files(converted, interface, readings, c_prefix(self.output.stem), tail, compiled)
         except Refusal as refusal:
             warnings.append(f"--runner c writes the header but no library: {refusal}.")
         return Code(texts, {self.library / name: data for name, data in library.items()}, tuple(warnings))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prepfold.tasks.box_decoding import BoxLayout, Columns, all_boxes, softmax
+from prepfold.tasks.box_decoding import BoxLayout, Columns, all_boxes, sigmoid, softmax
 
 MOST_CLASSES = 5
 """Of a model that chooses one."""
@@ -61,10 +61,6 @@ def named(number: int, score: float, names: tuple[str, ...]) -> Class:
     return Class(int(number), names[int(number)] if 0 <= number < len(names) else None, float(score))
 
 
-def logistic(logits: np.ndarray) -> np.ndarray:
-    return np.asarray(1 / (1 + np.exp(-logits.clip(-80, 80))))
-
-
 class Ranking(NamedTuple):
     """Each is one row. Without `labels`, a score's place is its class."""
 
@@ -78,7 +74,7 @@ class Ranking(NamedTuple):
         scores = rows[0].astype(np.float32) if self.scores else np.ones(len(rows[0]))
         labels = rows[-1] if self.labels else np.arange(len(scores))
         if self.activation:
-            scores = softmax(scores) if self.activation == "softmax" else logistic(scores)
+            scores = softmax(scores) if self.activation == "softmax" else sigmoid(scores)
         order = np.argsort(-scores, kind="stable")
         kept = order[scores[order] >= least_score] if self.is_multilabel else order[:MOST_CLASSES]
         return [named(labels[at], scores[at], names) for at in kept]
@@ -152,8 +148,13 @@ class Line(NamedTuple):
     alphabet: tuple[str, ...]
 
     def read(self, outputs: Mapping[str, np.ndarray]) -> list[int]:
-        best = self.scores.of(outputs).argmax(axis=1)
-        return [int(each) for each in best[np.diff(best, prepend=-1) != 0] if each != self.blank]
+        return best_line(self.scores.of(outputs), self.blank)
+
+
+def best_line(steps: np.ndarray, blank: int) -> list[int]:
+    """The best character at each step, without repeats and blanks."""
+    best = steps.argmax(axis=1)
+    return [int(each) for each in best[np.diff(best, prepend=-1) != 0] if each != blank]
 
 
 class HeatMaps(NamedTuple):
@@ -164,7 +165,7 @@ class HeatMaps(NamedTuple):
     def read(self, outputs: Mapping[str, np.ndarray], view: View) -> np.ndarray:
         rows = self.scores.of(outputs)
         y, x = np.divmod(rows.argmax(axis=0), self.size[0])
-        scores = logistic(rows.max(axis=0)) if self.are_logits else rows.max(axis=0)
+        scores = sigmoid(rows.max(axis=0)) if self.are_logits else rows.max(axis=0)
         return view.in_picture(np.column_stack([(np.column_stack([x, y]) + 0.5) * view.model / self.size, scores]))
 
 

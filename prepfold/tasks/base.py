@@ -16,6 +16,8 @@ from prepfold.tasks.box_decoding import Columns
 
 Outputs = Mapping[str, Array]
 """A model's, on one picture."""
+RIVAL = 0.05
+"""Of the best answer's probability. One with less is no answer that the float model considered."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from prepfold.graph import Array
 from prepfold.graph.ops import MATMULS
 from prepfold.results import TaskAgreement
 from prepfold.tasks.answers import Ranking, Readings, View
-from prepfold.tasks.base import Evidence, Match, Outputs, Task
+from prepfold.tasks.base import RIVAL, Evidence, Match, Outputs, Task
 from prepfold.tasks.box_decoding import softmax
 from prepfold.tasks.ends import last_nodes, last_op, rows, sum_to_one
 from prepfold.tasks.labels import class_labels, class_name
@@ -23,8 +23,6 @@ _LARGEST_LOGIT = 100
 _NAMES = ("logit", "score", "class", "prob")
 _PROBABILITY_WEIGHT = 0.1
 """Of a picture, for the right class with next to none of its probability. With half of it, a quarter of that."""
-_RIVAL = 0.05
-"""Of the best class's probability. A class with less is no answer that the float model considered."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class Classify(Task):
         best, chosen, sure = ranked[0], ours.argmax(), softmax(theirs)
         lower, higher = sorted((sure[best], softmax(ours)[best]))
         # Where the float model is unsure it is often wrong, so there is less to lose by one of its other guesses.
-        doubt = (1 - sure[best]) * min(1, sure[chosen] / sure[best] / _RIVAL)
+        doubt = (1 - sure[best]) * min(1, sure[chosen] / sure[best] / RIVAL)
         kept = sure[chosen] + doubt - _PROBABILITY_WEIGHT * (1 - lower / higher) ** 2
         return Match(max(float(kept), 0), 1, TaskAgreement(kind="classes", kept=int(best == chosen), total=1))
 

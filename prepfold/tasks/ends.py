@@ -73,10 +73,6 @@ def are_whole(values: Array) -> bool:
     return bool(values.min(initial=0) >= 0 and (values == np.rint(values)).all())
 
 
-def sigmoid(logits: Array) -> Array:
-    return np.asarray((1 + np.tanh(logits / 2)) / 2)
-
-
 def rows(evidence: Evidence, output: str) -> Array:
     """A row for each picture, where the output has only one long axis. Otherwise no columns."""
     values = [np.asarray(each[output]) for each in evidence.samples]

@@ -9,8 +9,9 @@ from prepfold.errors import Refusal
 from prepfold.graph import Array
 from prepfold.tasks.answers import Coordinates, HeatMaps, Readings
 from prepfold.tasks.base import Evidence, Match, Outputs, Task
+from prepfold.tasks.box_decoding import sigmoid
 from prepfold.tasks.drawing import draw_points
-from prepfold.tasks.ends import are_probabilities, sigmoid, stacked
+from prepfold.tasks.ends import are_probabilities, stacked
 
 _TOLERANCE = 0.04
 """Of the object's size. COCO's labellers differ by 0.025 for an eye, and by 0.1 for a hip."""

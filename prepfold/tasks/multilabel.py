@@ -11,7 +11,8 @@ from prepfold.errors import Refusal
 from prepfold.graph import Array
 from prepfold.tasks.answers import Ranking, Readings, View
 from prepfold.tasks.base import Evidence, Match, Outputs, Task
-from prepfold.tasks.ends import are_probabilities, last_op, rows, shared_scores, sigmoid
+from prepfold.tasks.box_decoding import sigmoid
+from prepfold.tasks.ends import are_probabilities, last_op, rows, shared_scores
 from prepfold.tasks.labels import class_labels, class_name, column_classes
 
 _LEAST = 0.1

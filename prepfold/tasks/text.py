@@ -10,8 +10,8 @@ from PIL import Image
 from prepfold.errors import InputError, Refusal
 from prepfold.graph import Array
 from prepfold.results import TaskAgreement
-from prepfold.tasks.answers import Line, Readings, View
-from prepfold.tasks.base import Evidence, Match, Outputs, Task
+from prepfold.tasks.answers import Line, Readings, View, best_line
+from prepfold.tasks.base import RIVAL, Evidence, Match, Outputs, Task
 from prepfold.tasks.box_decoding import softmax
 from prepfold.tasks.ends import last_op, stacked, sum_to_one
 from prepfold.tasks.labels import lines_by_picture
@@ -19,8 +19,6 @@ from prepfold.tasks.labels import lines_by_picture
 _FEWEST_CHARACTERS, _FEWEST_STEPS, _MOST_STEPS = 10, 4, 1000
 _LEAST_WEIGHT = 0.2
 """Even a line of which the float model is unsure counts this much."""
-_RIVAL = 0.05
-"""Of its own line's likelihood. A line with less is no reading that the float model considered."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +58,14 @@ class Text(Task):
     def compare(self, exact: Outputs, chip: Outputs) -> Match:
         """Another line counts as far as the float model thought it likely."""
         steps = self._steps(exact)
-        theirs, ours = self._line(steps), self._line(self._steps(chip))
+        theirs, ours = best_line(steps, self.blank), best_line(self._steps(chip), self.blank)
         if not theirs and not ours:
             return Match(0, 0)
         sure = self._log_likelihood(steps, theirs)
         share = np.exp(min(self._log_likelihood(steps, ours) - sure, 0))
         weight = max(float(np.exp(sure)), _LEAST_WEIGHT)
         # A line of which the float model is unsure is seldom right, so one of its other readings loses little.
-        kept = np.exp(sure) * share + (weight - np.exp(sure)) * min(1, share / _RIVAL)
+        kept = np.exp(sure) * share + (weight - np.exp(sure)) * min(1, share / RIVAL)
         return Match(float(kept), weight, TaskAgreement(kind="lines", kept=int(theirs == ours), total=1))
 
     def readings(self) -> Readings:
@@ -76,7 +74,7 @@ class Text(Task):
     def show(self, outputs: Outputs, picture: Image.Image) -> str:
         if self._alphabet:
             return self._text(outputs)
-        return "characters " + " ".join(map(str, self._line(self._steps(outputs))))
+        return "characters " + " ".join(map(str, best_line(self._steps(outputs), self.blank)))
 
     def read_labels(self, path: Path, pictures: Sequence[Path]) -> Mapping[Path, str]:
         if not self._alphabet:
@@ -108,16 +106,12 @@ class Text(Task):
 
     def _text(self, outputs: Outputs) -> str:
         alphabet = self._alphabet
-        return "".join(alphabet[each] for each in self._line(self._steps(outputs))).strip()
+        return "".join(alphabet[each] for each in best_line(self._steps(outputs), self.blank)).strip()
 
     def _steps(self, outputs: Outputs) -> Array:
         """[steps, characters], as probabilities."""
         values = np.moveaxis(outputs[self.outputs[0]].squeeze(), self.axis, 1)
         return values if self.are_probabilities else softmax(values)
-
-    def _line(self, steps: Array) -> list[int]:
-        best = steps.argmax(axis=1)
-        return [int(each) for each in best[np.diff(best, prepend=-1) != 0] if each != self.blank]
 
     def _log_likelihood(self, steps: Array, line: Sequence[int]) -> float:
         """Over all the ways to spread a line over the steps: the forward pass of Graves et al., 2006."""
