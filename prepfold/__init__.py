@@ -14,11 +14,13 @@ from prepfold.report.saving import write_report
 from prepfold.results import (
     Audit,
     Build,
+    BuildList,
     Check,
     Conversion,
     Diagnosis,
     Finding,
     Forecast,
+    Made,
     Packed,
     Settings,
     Targets,
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from prepfold.commands.build import build
     from prepfold.commands.convert import convert
     from prepfold.commands.diagnose import diagnose
+    from prepfold.commands.make import list_builds, make
     from prepfold.commands.pack import pack
     from prepfold.commands.settings import settings
     from prepfold.commands.targets import list_targets
@@ -40,12 +43,14 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit",
     "Build",
+    "BuildList",
     "Check",
     "Conversion",
     "Diagnosis",
     "Finding",
     "Forecast",
     "InputError",
+    "Made",
     "Options",
     "Packed",
     "PrepfoldError",
@@ -59,7 +64,9 @@ __all__ = [
     "build",
     "convert",
     "diagnose",
+    "list_builds",
     "list_targets",
+    "make",
     "pack",
     "settings",
     "unpack",
@@ -73,7 +80,7 @@ if "ORT_DISABLE_TELEMETRY" not in os.environ:
     if sys.modules.get("onnxruntime"):  # It reads the variable only once, as it is imported.
         sys.modules["onnxruntime"].disable_telemetry_events()
 
-_COMMANDS = {name: name.removeprefix("list_") for name in __all__ if name not in globals()}
+_COMMANDS = {name: name.removeprefix("list_") for name in __all__ if name not in globals()} | {"list_builds": "make"}
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for a lazy one.
 

@@ -11,6 +11,7 @@ import prepfold
 from prepfold.cli import main
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ["PREPFOLD_CACHE"] = "none"  # The tests of the cache name their own.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # As in a shell's background job, whose children inherit it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -1,6 +1,7 @@
 """The time of `build`, beside that of RKNN's own work.
 
 The peer is the script that `build` left, with the simulator on the same pictures. They take turns.
+Each timed build fills an empty cache.
 """
 
 import statistics
@@ -26,21 +27,13 @@ def main() -> None:
             images, output = letterboxed(path, args.images, scratch), Path(scratch, "model.rknn")
             options = {"target": "rk3588", "toolchain": args.python, "calibration": args.calibration, "images": images}
             options |= description(path)
-            result, ours, theirs = prepfold.build(path, output, tune=False, **options), [], []
+            result, ours, theirs = prepfold.build(path, output, tune=False, cache="none", **options), [], []
             # The script writes its model anew, so the timed builds go elsewhere.
-            command = [
-                sys.executable,
-                "-m",
-                "prepfold",
-                "build",
-                path,
-                "-o",
-                output.with_stem("timed"),
-                *flags(options),
-            ]
-            for _ in range(args.repeats):
+            command = [sys.executable, "-m", "prepfold", "build", path, "--no-tune", *flags(options)]
+            for number in range(args.repeats):
+                fresh = ["-o", Path(scratch, str(number), "model.rknn"), "--cache", Path(scratch, str(number), "cache")]
                 start = time.perf_counter()
-                subprocess.run(command, check=True, capture_output=True)
+                subprocess.run([*command, *fresh], check=True, capture_output=True)
                 ours.append((middle := time.perf_counter()) - start)
                 script_outputs(result, args.python, images, path)
                 theirs.append(time.perf_counter() - middle)

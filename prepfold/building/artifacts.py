@@ -88,13 +88,11 @@ class Artifacts:
 
     def without_compiler(self, model: LoweredModel, calibration: Sequence[Sample]) -> Build:
         paths, spec = self.paths, self.paths.spec(model, None)
-        settings, code, notes, samples = model.settings(spec), self.runners.code(model, spec), list[str](), {}
+        settings, code, samples = model.settings(spec), self.runners.code(model, spec), {}
         if calibration:
             settings = _ready(settings)
             samples = model.calibration_set(calibration).files(paths.calibration)
-        if paths.artifact.exists() and paths.artifact.absolute() not in self.outputs.earlier:
-            notes.append(f"{paths.artifact} was not compiled from these files. Run the vendor's command again.")
-        report = code.added_to(model.report(paths.body, settings, None, notes))
+        report = code.added_to(model.report(paths.body, settings, None, ()))
         self.outputs.write(model.files(paths.body, settings) | samples | code.files)
         return _as_build(report, samples)
 

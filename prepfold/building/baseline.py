@@ -25,12 +25,18 @@ class Baseline:
     estimates: Mapping[str, float]
 
     @staticmethod
-    def read(path: PathLike, target: str) -> "Baseline":
+    def read(path: PathLike, target: str, name: str) -> "Baseline | None":
+        """Of a project's report, the build of that name. There is none if the model is new, or did not compile then."""
         try:
-            baseline = Baseline.of(json.loads(read_text(path)))
+            report = json.loads(read_text(path))
+            if "builds" in report:
+                same = (each for each in report["builds"] if (each["name"], each["target"]) == (name, target))
+                if not (report := next((each for each in same if each.get("accuracy")), None)):
+                    return None
+            baseline = Baseline.of(report)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(
-                f"{path} is no report of a compiled model. Write one with `build --report FILE.json`."
+                f"{path} is no report of a compiled model. Write one with `--report FILE.json`."
             ) from error
         if baseline.target != target:
             raise InputError(

@@ -4,11 +4,12 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from prepfold.building.judging import Judge
 from prepfold.building.paths import BuildPaths
 from prepfold.building.pictures import TestSet
+from prepfold.caching.store import Cache
 from prepfold.conversion.compiling import compile_job, explained, stored_samples
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Array
@@ -17,7 +18,7 @@ from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.io.picture_sets import Sample
 from prepfold.options.keywords import Progress
 from prepfold.results import Accuracy, Attempt, CompiledLayer
-from prepfold.vendors.backend import Blob, ToolchainRun
+from prepfold.vendors.backend import Blob, CompileJob, ToolchainRun
 from prepfold.vendors.spec import ModelSpec
 from prepfold.vendors.toolchain import Toolchain
 
@@ -63,6 +64,7 @@ class Trial:
 @dataclass
 class Compiler:
     toolchain: Toolchain
+    cache: Cache
     paths: BuildPaths
     calibration: Sequence[Sample]
     tests: TestSet
@@ -99,6 +101,7 @@ class Compiler:
 
     def _run(self, model: LoweredModel, level: str | None, work: float, samples: SampleSets) -> ToolchainRun:
         spec = BuildPaths(Path(self.paths.artifact.name)).spec(model, level)
+        spec = replace(spec, model=PurePath(spec.model), file=PurePath(str(spec.file)))  # Names, and no files.
         # Trials share their pictures, unless a cut takes an input away.
         for_calibrating, for_simulating = model.graph.inputs, (model.graph.inputs, tuple(samples))
         if for_calibrating not in self._stored:
@@ -106,7 +109,19 @@ class Compiler:
         if for_simulating not in self._stored:
             self._stored[for_simulating] = self._samples(model, spec, samples)
         job = compile_job(model.compiled, spec, self._stored[for_calibrating], self._stored[for_simulating])
-        return explained(self.toolchain.run(job, work), model.compiled, model.job.target)
+        return explained(self._compilation(job, work), model.compiled, model.job.target)
+
+    def _compilation(self, job: CompileJob, work: float) -> ToolchainRun:
+        """One that fails is not kept, since the machine may be at fault."""
+        key, folder = self.cache.key("compilations", self.toolchain.versions, job), self.toolchain.new_folder()
+        names = ["artifact", *(f"{number}.npz" for number in range(len(job.samples)))]
+        if (kept := self.cache.get(key, folder)) and all((folder / name).exists() for name in names):
+            report, log = kept
+            return ToolchainRun(job, report, log, folder / names[0], [folder / name for name in names[1:]])
+        run = self.toolchain.run(job, work)
+        if run.artifact:
+            self.cache.put(key, (run.report, run.log), dict(zip(names, [run.artifact, *run.simulations], strict=True)))
+        return run
 
     def _calibration(self, model: LoweredModel, spec: ModelSpec) -> Sequence[Blob]:
         if not self.calibration:

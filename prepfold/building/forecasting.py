@@ -7,6 +7,7 @@ import numpy as np
 
 from prepfold.building.judging import Judge
 from prepfold.building.pictures import TestSet
+from prepfold.caching.store import Cache
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Array
 from prepfold.graph.threads import in_parallel
@@ -44,8 +45,11 @@ def forecast(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet,
     )
 
 
-def calibration_warnings(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet) -> list[str]:
-    return _survey(model, _quantized(model), calibration, tests)[1]
+def calibration_warnings(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet, cache: Cache) -> list[str]:
+    dependencies = "warnings", model.as_computed, calibration, tests
+    return cache.remembered(
+        "statistics", dependencies, lambda: _survey(model, _quantized(model), calibration, tests)[1]
+    )
 
 
 def worst_layers(model: LoweredModel, samples: Sequence[Sample]) -> Sequence[LayerLoss]:

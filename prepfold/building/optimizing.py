@@ -29,6 +29,8 @@ class Optimizer:
     source: SourceModel
     model: LoweredModel
     search: Search
+    tasks: list[tuple[str, tuple[str, ...]]]
+    """What the search takes the outputs for."""
     _checks: dict[Graph, Check] = field(default_factory=dict)
 
     @staticmethod
@@ -39,10 +41,20 @@ class Optimizer:
         whole = joined(body, model.tail)  # Its tail may read an input too.
         some, others = list(model.feeds(fitting, whole)), list(model.feeds(held_out.samples, whole))
         fitter = Fitter(body, target, objective, some, others, Plan.of(body).ranges)
-        return Optimizer(source, model, Search(fitter, model.job.request.keep, price))
+        tasks = [(task.kind, tuple(task.outputs)) for task in judge.tasks]
+        return Optimizer(source, model, Search(fitter, model.job.request.keep, price), tasks)
 
     def best(self, extra: float) -> Version:
-        return self.search.best(extra, self._is_exact, self.source.progress)
+        def searched() -> tuple[Version, dict[Graph, Check]]:
+            version = self.search.best(extra, self._is_exact, self.source.progress)
+            exact = (version.exact or version).model.graph
+            return version, {exact: self._checks[exact]} if exact in self._checks else {}
+
+        model, source = self.model, self.source
+        dependencies = model.graph, model.tail, model.job, source.pictures, self.tasks, self.search.price, extra
+        version, checks = source.cache.remembered("searches", dependencies, searched)
+        self._checks.update(checks)
+        return version
 
     def lowered(self, version: Version) -> LoweredModel:
         model, takes_ranges = self.model, self.model.takes_ranges

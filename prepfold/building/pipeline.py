@@ -34,7 +34,7 @@ def compiled(
     warnings = list(result.warnings)
     if model.job.target.precision == "int8" and not is_quantized(model.graph):
         with suppress(RunError):
-            warnings += calibration_warnings(model, compiler.calibration, compiler.tests)
+            warnings += calibration_warnings(model, compiler.calibration, compiler.tests, source.cache)
     tried = tuple(each.as_attempt(chosen=each is best and best.built) for each in attempts.trials)
     return replace(result, attempts=tried, candidates=candidates, warnings=tuple(warnings))
 

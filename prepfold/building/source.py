@@ -8,6 +8,7 @@ from pathlib import Path
 from prepfold.building.judging import Judge
 from prepfold.building.pictures import Pictures, TestSet, synthetic_sample
 from prepfold.building.states import States
+from prepfold.caching.store import Cache
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
@@ -19,8 +20,6 @@ from prepfold.graph.storage import ModelLike, tail_beside
 from prepfold.inputs.feeding import fed_from_arrays
 from prepfold.inputs.of_model import check_described, inputs_of, pinned_shapes
 from prepfold.io.picture_sets import PictureSet, Sample
-from prepfold.io.reading import PathLike
-from prepfold.options import values
 from prepfold.options.keywords import Progress
 from prepfold.options.request import Request
 from prepfold.passes.approximate_weights import approximate_weights
@@ -53,6 +52,7 @@ class SourceModel:
     """For the copies of pictures."""
     notes: Sequence[str]
     progress: Progress
+    cache: Cache
 
     @staticmethod
     def of(
@@ -64,6 +64,7 @@ class SourceModel:
         passes: Sequence[UserPass],
         progress: Progress,
         scratch: Path,
+        cache: Cache,
     ) -> "SourceModel":
         probed = [file for file in (images.files or calibration.files) if file.suffix != ".npy"][:_PROBED_PICTURES]
         tail = tail_beside(original, model)
@@ -78,11 +79,12 @@ class SourceModel:
             notes.append(states.note)
         takers = {*job.described, *(name for name, each in inputs_of(pinned, {}).items() if each.is_picture)}
         pictures = Pictures.of(calibration, images, partial(synthetic_sample, pinned, takers, job.probes, scratch))
-        return SourceModel(original, tail, job, user_passes(passes, job.probes), pictures, scratch, notes, progress)
+        own = user_passes(passes, job.probes)
+        return SourceModel(original, tail, job, own, pictures, scratch, notes, progress, cache)
 
     def lowered(self, job: Job | None = None) -> LoweredModel:
         """With ranges that do not cap its scores, where the vendor takes ranges."""
-        model = LoweredModel.of(self.original, job or self.job, self.own, self.tail, self.progress)
+        model = LoweredModel.of(self.original, job or self.job, self.own, self.tail, self.progress, self.cache)
         body, target, samples = model.graph, model.job.target, self.pictures.calibration
         if is_quantized(body):
             return _with_all_weights_quantized(model)
@@ -90,35 +92,37 @@ class SourceModel:
             return model
         if Plan.of(body).calibrator:  # It chooses every range.
             return model
-        quantized = QuantizedGraph(body, target.scheme)
-        whole = joined(body, model.tail)
-        try:
-            vivid = replace(model.job.probes, images=()).typical(body)[-1][0]
-            ranges = score_ranges(quantized, whole, model.feeds(samples), vivid)
-        except RunError:
-            return model
-        plan = Plan.of(body)
-        if not ranges:
-            return model
-        plan = replace(plan, ranges={**ranges, **plan.ranges})
-        return replace(model, plan=with_extremes(plan, quantized, model.feeds(samples)))
+        dependencies = ("scores", model.as_computed, model.tail, samples, Plan.of(body))
+        plan = self.cache.remembered("statistics", dependencies, partial(_with_room_for_scores, model, samples))
+        return model if plan == Plan.of(body) else replace(model, plan=plan)
 
     @cached_property
     def for_tuning(self) -> tuple[list[Sample], TestSet]:
         return self.pictures.for_tuning(self.scratch)
 
-    def judge(
-        self, model: LoweredModel, min_agreement: float | str | None, labels: PathLike | None
-    ) -> tuple[Judge, TestSet]:
+    def judge(self, model: LoweredModel) -> tuple[Judge, TestSet]:
         """With as many pictures as its tasks want."""
-        least = None if min_agreement is None else values.fraction("--min-agreement", min_agreement)
+        run = self.job.request.run
         try:
-            judge = Judge.of(model, self.pictures.tests, least, Path(labels) if labels else None)
+            judge = Judge.of(model, self.pictures.tests, run.min_agreement, Path(run.labels) if run.labels else None)
         except RunError as error:
             raise InputError(
                 f"The result is judged against the float model, which onnxruntime cannot run: {error}."
             ) from error
         return judge, self.pictures.tests.filled(judge.pictures, self.scratch)
+
+
+def _with_room_for_scores(model: LoweredModel, samples: Sequence[Sample]) -> Plan:
+    body, plan = model.graph, Plan.of(model.graph)
+    quantized = QuantizedGraph(body, model.job.target.scheme)
+    try:
+        vivid = replace(model.job.probes, images=()).typical(body)[-1][0]
+        ranges = score_ranges(quantized, joined(body, model.tail), model.feeds(samples), vivid)
+    except RunError:
+        return plan
+    if not ranges:
+        return plan
+    return with_extremes(replace(plan, ranges={**ranges, **plan.ranges}), quantized, model.feeds(samples))
 
 
 def _with_all_weights_quantized(model: LoweredModel) -> LoweredModel:

@@ -13,11 +13,12 @@ import click
 
 import prepfold
 from prepfold.cli import flags
-from prepfold.io.outputs import Outputs
 from prepfold.report import terminal
 from prepfold.report.builds import show_build, show_step
 from prepfold.report.forecasts import show_forecast
 from prepfold.report.layout import printable, with_progress
+from prepfold.report.projects import show_list, show_made
+from prepfold.report.saving import claim_reports
 from prepfold.results import Result
 
 R = TypeVar("R", bound=Result)
@@ -61,13 +62,6 @@ def main() -> None:
     """
 
 
-def _claim_reports(reports: Sequence[str], *others: str | None) -> None:
-    for path in reports:
-        if Path(path).resolve() in [Path(each).resolve() for each in others if each]:
-            raise prepfold.InputError(f"--report and another flag both name {path}. Name another report.")
-        Outputs(path).claim([Path(path)])
-
-
 def _write_reports(result: Any, paths: Sequence[str]) -> None:
     for path in paths:
         prepfold.write_report(result, path)
@@ -100,7 +94,7 @@ def _finish(
 @flags.json
 def convert(model: str, output: str, strict: bool, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Run the passes, verifying each, and write the model."""
-    _claim_reports(report, output)
+    claim_reports(report, output)
     with redirect_stdout(sys.stderr):  # Whatever a user's pass prints must not spoil the JSON.
         result = prepfold.convert(model, output, progress=with_progress, **flags.given(options))
     _write_reports(result, report)
@@ -130,15 +124,40 @@ def convert(model: str, output: str, strict: bool, report: Sequence[str], as_jso
 @click.option("--min-snr", type=float, metavar="DB", help="Exit 1 below this signal to noise; --tune stops at it.")
 @click.option("--strict", is_flag=True, help="Exit 1 if a layer is on the CPU.")
 @flags.judging
+@flags.cache
 @flags.json
-def build(model: str, output: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
+def build(model: str, output: str, as_json: bool, **options: Any) -> None:
     """Convert, compile with the vendor's tool, tune, and judge in its simulator."""
-    _claim_reports(report, output, options["baseline"], options["labels"])
     with redirect_stdout(sys.stderr):
         result = prepfold.build(model, output, progress=with_progress, on_step=show_step, **flags.given(options))
-    _write_reports(result, report)
     then = result.settings.command if result.settings and not result.attempts else ()
     _finish(result, show_build, as_json, result.passed, then)
+
+
+@main.command()
+@click.argument("names", metavar="[NAME[:TARGET]]...", nargs=-1)
+@click.option("-f", "--file", metavar="FILE", default="prepfold.toml", help="The project file. [prepfold.toml]")
+@click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Builds at a time, memory allowing. [the cores]"
+)
+@flags.cache
+@click.option("--toolchain", multiple=True, metavar="PYTHON", help="As for build. Repeatable, for several vendors.")
+@click.option("--baseline", metavar="REPORT.json", help="Fail a build that is worse than in this earlier report.")
+@click.option("--report", multiple=True, metavar="FILE", help="Write .json, .html, .md or JUnit .xml. Repeatable.")
+@click.option("--list", "only_lists", is_flag=True, help="Check the file and list its builds, but make none.")
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of project files, for an editor.")
+@flags.json
+def make(names: Sequence[str], file: str, only_lists: bool, schema: bool, as_json: bool, **options: Any) -> None:
+    """Build what is out of date in a project file."""
+    if schema:
+        from prepfold.cli.schema import project_schema
+
+        click.echo(json.dumps(project_schema(build), indent=1))
+    elif only_lists:
+        _finish(prepfold.list_builds(names, file=file), show_list, as_json)
+    else:
+        result = prepfold.make(names, file=file, on_step=lambda name, text: show_step(f"[{name}] {text}"), **options)
+        _finish(result, show_made, as_json, result.passed)
 
 
 @main.command()
@@ -155,7 +174,7 @@ def build(model: str, output: str, report: Sequence[str], as_json: bool, **optio
 @flags.json
 def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """Forecast int8 accuracy with no vendor tool, and name the layers to blame."""
-    _claim_reports(report)
+    claim_reports(report)
     with redirect_stdout(sys.stderr):
         result = prepfold.accuracy(model, progress=with_progress, **flags.given(options))
     _write_reports(result, report)
@@ -194,7 +213,7 @@ class _WithVendorFlags(click.Command):
 @flags.json
 def audit(model: str, report: Sequence[str], as_json: bool, **options: Any) -> None:
     """List what will fail, run on the CPU or be silently wrong."""
-    _claim_reports(report)
+    claim_reports(report)
     result = prepfold.audit(model, progress=with_progress, **flags.given(options))
     _write_reports(result, report)
     then = []

@@ -124,6 +124,7 @@ runner = _flag(
     "Write code for the board: a Python runner, or a C header and tail. Repeatable.",
     multiple=True,
 )
+cache = _flag("--cache", "DIR|none", "Where results are kept for later runs. [~/.cache/prepfold/builds]")
 tail = _flag("--tail", "FILE", "The tail of a model that was cut. [STEM.tail.onnx beside it]")
 json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 

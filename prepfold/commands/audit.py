@@ -18,7 +18,8 @@ from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
 from prepfold.options import values
 from prepfold.options.keywords import Progress, ToolchainOptions
-from prepfold.options.request import TOOLCHAIN, read_options
+from prepfold.options.request import read_options
+from prepfold.options.vocabulary import TOOLCHAIN
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.manager import run_passes
 from prepfold.passes.steps import Property

@@ -15,9 +15,9 @@ from prepfold.inputs.opening import opened
 from prepfold.io.outputs import Outputs
 from prepfold.io.picture_sets import PictureSet
 from prepfold.io.reading import PathLike
-from prepfold.options import values
 from prepfold.options.keywords import Progress, ToolchainOptions
-from prepfold.options.request import TOOLCHAIN, read_options
+from prepfold.options.request import read_options
+from prepfold.options.vocabulary import TOOLCHAIN
 from prepfold.passes.job import make_job
 from prepfold.passes.user import UserPass, pass_files, user_passes
 from prepfold.results import Conversion
@@ -47,8 +47,11 @@ def convert(
     Raises InputError for bad input, and VerificationError if preprocessing cannot be moved faithfully or
     one of `passes` changes the results.
     """
-    original, request = opened(model, read_options(options, TOOLCHAIN), feeds_pictures=bool(runner))
-    images = values.listed(images)
+    request = read_options(options, TOOLCHAIN, images=images, runner=runner)
+    images, runner = request.run.images, request.run.runner
+    if request.run.strict:
+        request = replace(request, fail_on=request.fail_on or "cpu")
+    original, request = opened(model, request, feeds_pictures=bool(runner))
     pictures = PictureSet.of(images)
     sources = [model, *original.data_files, *request.files, *images, *pictures.files, *pass_files(passes)]
     path = None if output is None else Path(output)

@@ -15,7 +15,8 @@ from prepfold.io.outputs import write_output
 from prepfold.io.reading import PathLike
 from prepfold.options import values
 from prepfold.options.keywords import Options
-from prepfold.options.request import AUTO, Request, read_options
+from prepfold.options.request import Request, read_options
+from prepfold.options.vocabulary import AUTO
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import Imported
 from prepfold.preprocess.record import Record

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from prepfold.conversion.overhead import overhead_warnings
 from prepfold.conversion.summary import assess
@@ -27,12 +28,17 @@ from prepfold.passes.base import Pass
 from prepfold.passes.cut import Cut
 from prepfold.passes.job import Job
 from prepfold.passes.manager import PassRun, run_verified
+from prepfold.passes.pipeline import pipeline
 from prepfold.preprocess.description import Description
+from prepfold.quantization.layers import QuantizedGraph
 from prepfold.quantization.plan import Plan
 from prepfold.results import BoxMapping, CompilerReport, Conversion, PassReport, Rounding, Settings, TuningStep
 from prepfold.targets.findings import Judged
 from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.spec import UNNAMED_MODEL, ModelSpec
+
+if TYPE_CHECKING:
+    from prepfold.caching.store import Cache
 
 ADJUSTED = ".adjusted"
 
@@ -55,13 +61,25 @@ class LoweredModel:
 
     @staticmethod
     def of(
-        original: Graph, job: Job, own: Mapping[str, Pass], given_tail: Graph | None = None, progress: Progress = iter
+        original: Graph,
+        job: Job,
+        own: Mapping[str, Pass],
+        given_tail: Graph | None = None,
+        progress: Progress = iter,
+        cache: "Cache | None" = None,
     ) -> "LoweredModel":
-        run = run_verified(original, job, own, progress)
-        graph, tail = run.graph, run.cut.tail
-        whole = joined(graph, tail)
-        rounding = measure_rounding(original, whole, job.probes, job.target) if job.record.hardware else None
-        return LoweredModel(original, job, run, rounding, given_tail)
+        def converted() -> tuple[PassRun, Rounding | None]:
+            run = run_verified(original, job, own, progress)
+            whole = joined(run.graph, run.cut.tail)
+            rounding = measure_rounding(original, whole, job.probes, job.target) if job.record.hardware else None
+            return replace(run, steps={}), rounding
+
+        # Nobody can know what a user's pass depends on.
+        run, rounding = (
+            cache.remembered("conversions", (original, job), converted) if cache and not own else converted()
+        )
+        steps = {step.name: step for step in pipeline(own)}
+        return LoweredModel(original, job, replace(run, steps=steps), rounding, given_tail)
 
     @cached_property
     def graph(self) -> Graph:
@@ -104,6 +122,20 @@ class LoweredModel:
     @property
     def tail(self) -> Graph | None:
         return self.cut.tail or self.given_tail
+
+    @property
+    def as_computed(self) -> tuple[object, ...]:
+        """All that the statistics of its tensors depend on, but for the pictures. Two chips often share it."""
+        graph, job, rounded = self.graph, self.job, QuantizedGraph(self.graph, self.job.target.scheme)
+        feeding = (
+            job.described,
+            job.record.hardware,
+            vendor_of(job.target).calibration(job.target),
+            job.sizes,
+            self.size,
+        )
+        shapes = [graph.type(name) for name in graph.inputs]
+        return graph.body, graph.constants, graph.opsets, shapes, feeding, rounded.tensors, set(rounded.in_int8)
 
     def feeds(self, samples: Sequence[Sample], graph: Graph | None = None) -> Feeds:
         """For the body, or for another version of the model."""

@@ -185,7 +185,7 @@ class Graph:
     """Values that inference worked out for tensors that nodes still compute."""
     fixed: AbstractSet[str] = frozenset()
     """Tensors that no input affects but that are not worked out, such as dequantized weights."""
-    data_files: AbstractSet[Path] = frozenset()
+    data_files: AbstractSet[Path] = field(default=frozenset(), compare=False)
     """The external data that it was read from."""
     tail_nodes: TailNodes | None = None
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from prepfold.errors import InputError, unknown_name
 from prepfold.inputs.file_reading import by_input, check_crop, options_from
 from prepfold.options.choices import YUV_FORMATS
-from prepfold.options.request import Request, override
+from prepfold.options.request import Request
+from prepfold.options.vocabulary import override
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.resolve import describe, image_layouts
 from prepfold.targets.files import Chip

@@ -18,7 +18,8 @@ from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
 from prepfold.io.reading import read_arrays, read_bytes
 from prepfold.options.choices import FITTING
-from prepfold.options.request import Request, override
+from prepfold.options.request import Request
+from prepfold.options.vocabulary import override
 from prepfold.preprocess.description import Description, chroma_input
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import fitted_picture, frame_of, model_input

@@ -9,7 +9,8 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.options.choices import PRESETS, YUV_FORMATS
-from prepfold.options.request import Request, parse_preprocessing
+from prepfold.options.request import Request
+from prepfold.options.vocabulary import parse_preprocessing
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import Imported, Misfit, SilentMisfit, Unfollowed
 from prepfold.preprocess.resolve import image_layouts

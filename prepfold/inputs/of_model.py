@@ -15,7 +15,8 @@ from prepfold.inputs.describing import Input, check_names, describe_inputs, like
 from prepfold.inputs.file_reading import check_file_is_right
 from prepfold.inputs.own_normalization import check_normalized_once
 from prepfold.inputs.training_files import chosen, found_for, mention, under_flags
-from prepfold.options.request import AUTO, Request
+from prepfold.options.request import Request
+from prepfold.options.vocabulary import AUTO
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.resolve import could_be_picture, image_layouts

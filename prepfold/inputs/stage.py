@@ -15,7 +15,7 @@ from prepfold.graph.patterns import is_quantized
 from prepfold.graph.sizes import sizes_of
 from prepfold.inputs.of_model import ports_of
 from prepfold.options.choices import CHANNELS
-from prepfold.options.request import parse_preprocessing
+from prepfold.options.vocabulary import parse_preprocessing
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.record import Record
 from prepfold.preprocess.reference import in_layout, model_input

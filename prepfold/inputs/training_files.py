@@ -12,7 +12,8 @@ from prepfold.errors import InputError, in_file
 from prepfold.inputs.frameworks import ultralytics
 from prepfold.inputs.frameworks.registry import FRAMEWORKS, TrainingFile
 from prepfold.io.reading import read_text
-from prepfold.options.request import AUTO, Request, override, parse_preprocessing
+from prepfold.options.request import Request
+from prepfold.options.vocabulary import AUTO, override, parse_preprocessing
 from prepfold.preprocess.imported import Imported, Misfit, Unfollowed
 from prepfold.preprocess.resolve import image_layouts
 

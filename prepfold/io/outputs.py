@@ -25,15 +25,17 @@ class Manifest:
     hashes: Mapping[Path, str] = field(default_factory=dict)
     is_build: bool = False
     """Its files make a compiled model again, so no other run may take one while that model exists."""
+    provenance: object = None
 
     @staticmethod
     def of(output: Path) -> "Manifest":
         """Empty if it is missing or damaged: then nothing is known to be prepfold's."""
+        output = _absolute(output)
         try:
             stored = json.loads(manifest_path(output).read_bytes())
             hashes = {output.parent / name: digest for name, digest in stored["sha256"].items()}
             inside = {path: digest for path, digest in hashes.items() if _absolute(path).is_relative_to(output.parent)}
-            return Manifest(output, inside, stored["build"])
+            return Manifest(output, inside, stored["build"], stored.get("provenance"))
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return Manifest(output)
 
@@ -43,9 +45,18 @@ class Manifest:
             return True
         return path in self.hashes and self.hashes[path] == sha256_of(path)
 
+    @property
+    def by_name(self) -> dict[str, str]:
+        """The hashes, by the paths from the output's folder."""
+        return {path.relative_to(self.output.parent).as_posix(): digest for path, digest in self.hashes.items()}
+
+    @property
+    def is_intact(self) -> bool:
+        return all(path.is_file() and sha256_of(path) == digest for path, digest in self.hashes.items())
+
     def to_bytes(self) -> bytes:
-        names = {path.relative_to(self.output.parent).as_posix(): digest for path, digest in self.hashes.items()}
-        return json.dumps({"format": 1, "build": self.is_build, "sha256": names}, indent=1).encode()
+        stored = {"format": 1, "build": self.is_build, "sha256": self.by_name}
+        return json.dumps(stored | ({"provenance": self.provenance} if self.provenance else {}), indent=1).encode()
 
 
 def manifest_path(output: Path) -> Path:
@@ -62,6 +73,8 @@ class Outputs:
             raise InputError(f"The output {output} has no name. Name a file or a folder below it.")
         self._inputs = {os.path.realpath(each) for each in inputs if isinstance(each, str | os.PathLike)}
         self._claimed: dict[Path, Path] = {}
+        self.provenance: object = None
+        """What made the files that `write` is given, for the manifest."""
         with writing(Path(output)):
             self._manifest, self._others = Manifest.of(self._output), list(self._neighbours())
             self.earlier = [path for path in self._manifest.hashes if path.is_file() and not self._is_taken(path)]
@@ -95,16 +108,15 @@ class Outputs:
 
     def write(self, files: Files) -> None:
         """All files change together. Claimed ones that are not among them are removed."""
-        self._replace(files, list(self._claimed.values()), {})
+        self._replace(files, list(self._claimed.values()), {}, self.provenance)
 
     def add(self, files: Files, instead_of: Collection[Path]) -> None:
         """The earlier run's other files stay."""
         replaced = set(map(_absolute, instead_of))
-        self._replace(
-            files, instead_of, {p: digest for p, digest in self._manifest.hashes.items() if p not in replaced}
-        )
+        kept = {path: digest for path, digest in self._manifest.hashes.items() if path not in replaced}
+        self._replace(files, instead_of, kept, self._manifest.provenance)
 
-    def _replace(self, files: Files, old: Collection[Path], hashes: dict[Path, str]) -> None:
+    def _replace(self, files: Files, old: Collection[Path], hashes: dict[Path, str], provenance: object) -> None:
         self.claim(dict.fromkeys([*files, *old]))  # Much time may have passed.
 
         def hashed(path: Path) -> Content:
@@ -115,7 +127,7 @@ class Outputs:
             hashes[_absolute(path)] = digest.hexdigest()
 
         def manifest() -> Content:
-            yield Manifest(self._output, dict(sorted(hashes.items())), self._is_build).to_bytes()
+            yield Manifest(self._output, dict(sorted(hashes.items())), self._is_build, provenance).to_bytes()
 
         output_first = sorted(files, key=lambda path: _absolute(path) != self._output)
         contents = {path: hashed(path) for path in output_first} | {manifest_path(self._output): manifest()}

@@ -41,7 +41,7 @@ class PictureSet:
                 samples += [(file,) for file in pictures]
                 skipped += others
             elif not path.suffix and not path.exists():
-                raise InputError(f"There is no folder {path}. Check the path.")
+                raise _no_folder(path)
             elif is_picture_set(path):
                 samples += [
                     tuple(compress(each, is_fed)) if len(each) == len(is_fed) else each for each in _listed(path)
@@ -87,6 +87,19 @@ class PictureSet:
         ]
 
 
+def files_of(path: Path) -> list[Path]:
+    """All that `PictureSet.of` would look at, without opening any."""
+    if path.is_dir():
+        return sorted(files_under(path))
+    if not path.suffix and not path.exists():
+        raise _no_folder(path)
+    return [path, *(file for sample in _listed(path) for file in sample)] if is_picture_set(path) else [path]
+
+
+def _no_folder(path: Path) -> InputError:
+    return InputError(f"There is no folder {path}. Check the path.")
+
+
 def is_picture_set(path: Path) -> bool:
     return path.is_dir() or path.suffix.lower() == ".txt"
 
@@ -108,7 +121,7 @@ def _some_names(files: Sequence[Path]) -> str:
 
 def _pictures_and_others(folder: Path) -> tuple[list[Path], list[Path]]:
     pictures, others = [], []
-    for file in sorted(_files_under(folder)):
+    for file in sorted(files_under(folder)):
         if opens_as_picture(file):
             pictures.append(file)
         elif is_picture_file(file):
@@ -135,7 +148,7 @@ def _without_labels(others: Sequence[Path], pictures: Sequence[Path]) -> list[Pa
     return [file for file in unmatched if file not in labels]
 
 
-def _files_under(root: Path) -> Iterator[Path]:
+def files_under(root: Path) -> Iterator[Path]:
     """Through links too, and each folder once. Hidden names are passed over."""
     folders, seen = deque([root]), set()
     while folders:

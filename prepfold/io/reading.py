@@ -4,6 +4,8 @@ import hashlib
 import io
 import os
 import tokenize
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,17 @@ from prepfold.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def read_bytes(path: PathLike) -> bytes:
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
     try:
-        return Path(path).read_bytes()
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+
+
+def read_bytes(path: PathLike) -> bytes:
+    with reading(path):
+        return Path(path).read_bytes()
 
 
 def read_text(path: PathLike) -> str:

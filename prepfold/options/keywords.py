@@ -62,7 +62,7 @@ class Options(Preprocessing, total=False):
 
 
 class ToolchainOptions(Options, total=False):
-    """For the commands that can ask a vendor's real compiler. No recipe holds these, since they run a program."""
+    """For the commands that can ask a vendor's real compiler. No recipe holds `toolchain`, which runs a program."""
 
     toolchain: PathLike | None
     """An interpreter with the compiler of the target's vendor, `docker:IMAGE`, or a command that starts one."""

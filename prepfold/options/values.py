@@ -1,8 +1,10 @@
 """Option values as people type them: as text on a command line, or as TOML or Python values."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from prepfold.errors import InputError, unknown_name
@@ -47,6 +49,19 @@ def divisor(flag: str, value: Any) -> float:
     if len(found) != 1:
         raise InputError(f"{flag} takes one number, such as 255. Put values for each channel in --std.")
     return found[0]
+
+
+def number(flag: str, value: Any) -> float:
+    found = numbers(flag, value)
+    if len(found) != 1:
+        raise InputError(f"{flag} takes one number, with a point and no comma; it got {value!r}.")
+    return found[0]
+
+
+def positive(flag: str, value: Any) -> float:
+    if (found := number(flag, value)) <= 0:
+        raise InputError(f"{flag} must be more than 0; it is {value}.")
+    return found
 
 
 def seconds(flag: str, value: Any) -> float:
@@ -120,14 +135,19 @@ def constants(flag: str, value: Any) -> dict[str, tuple[float, ...] | str]:
     return found
 
 
-def choice(known: Iterable[str]) -> Parser:
-    def parse(flag: str, value: Any) -> str:
+@dataclass(frozen=True)
+class Choice:
+    known: tuple[str, ...]
+
+    def __call__(self, flag: str, value: Any) -> str:
         word = unicodedata.normalize("NFKC", str(value)).strip().lower()
-        if (word := _SPELLINGS.get(word, word) if word not in known else word) not in known:
-            raise unknown_name(f"{flag} value", value, known)
+        if (word := _SPELLINGS.get(word, word) if word not in self.known else word) not in self.known:
+            raise unknown_name(f"{flag} value", value, self.known)
         return word
 
-    return parse
+
+def choice(known: Iterable[str]) -> Parser:
+    return Choice(tuple(known))
 
 
 _SPELLINGS = {"grey": "gray", "fp16": "float16", "fp32": "float32", "float16": "fp16"}
@@ -145,6 +165,17 @@ def names(flag: str, value: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in found):
         raise InputError(f"{flag} takes a name or a list of names, in quotes; it got {value!r}.")
     return found
+
+
+def file(flag: str, value: Any) -> str | None:
+    """An empty name takes back one that a recipe or a table above has given."""
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value):
+        raise InputError(f"{flag} takes a path, in quotes; it got {value!r}.")
+    return os.fspath(value) or None
+
+
+def files(flag: str, value: Any) -> tuple[str, ...]:
+    return tuple(filter(None, (file(flag, each) for each in listed(value))))
 
 
 def cut(flag: str, value: Any) -> tuple[str, ...]:

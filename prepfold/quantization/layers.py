@@ -68,15 +68,26 @@ class Activation:
     nodes: tuple[Node, ...]
 
 
+@dataclass(frozen=True, eq=False)
 class QuantizedGraph:
-    def __init__(self, graph: Graph, scheme: Scheme) -> None:
-        self.graph, self.scheme, self.layers = graph, scheme, _layers(graph, scheme)
-        self.steps = [step for layer in self.layers for step in layer.steps]
-        made = [name for step in self.steps if step.work for name in step.outputs]
-        if scheme.wide_ends:
-            made = [name for name in made if name in self.before_weights]
-        self.tensors = [name for name in (*graph.inputs, *made) if graph.is_float(name)]
+    graph: Graph
+    scheme: Scheme
+
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return _layers(self.graph, self.scheme)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [step for layer in self.layers for step in layer.steps]
+
+    @cached_property
+    def tensors(self) -> list[str]:
         """Those that are rounded, each to a grid of its own."""
+        made = [name for step in self.steps if step.work for name in step.outputs]
+        if self.scheme.wide_ends:
+            made = [name for name in made if name in self.before_weights]
+        return [name for name in (*self.graph.inputs, *made) if self.graph.is_float(name)]
 
     @cached_property
     def in_int8(self) -> set[str]:

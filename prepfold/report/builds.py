@@ -25,6 +25,9 @@ def show_build(result: Build) -> None:
     if result.verdict:
         show_verdict(result.verdict)
     show_warnings(result.warnings)
+    if result.cached:
+        line()
+        line(("Nothing that this build depends on has changed, so it is from the cache.", "dim"))
     style = "bold green" if result.artifact and result.targets[0].passed else "bold yellow"
     line()
     line((wording.verdict(result), style if result.passed else "bold red"))

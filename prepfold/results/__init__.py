@@ -27,7 +27,7 @@ from prepfold.results.audits import (
 )
 from prepfold.results.base import Result
 from prepfold.results.boards import Cause, Diagnosis, Packed, Settings, Unpacked
-from prepfold.results.builds import Attempt, Build, Candidate, Reproducer, TuningStep
+from prepfold.results.builds import Attempt, Build, Candidate, Provenance, Reproducer, TuningStep
 from prepfold.results.conversions import (
     BodyOutput,
     BoxMapping,
@@ -40,6 +40,7 @@ from prepfold.results.conversions import (
     Rounding,
     Skipped,
 )
+from prepfold.results.projects import BuildList, Made, PlannedBuild, ProjectBuild
 
 __all__ = [
     "Accuracy",
@@ -49,6 +50,7 @@ __all__ = [
     "BodyOutput",
     "BoxMapping",
     "Build",
+    "BuildList",
     "Candidate",
     "Cause",
     "Change",
@@ -64,6 +66,7 @@ __all__ = [
     "Judgement",
     "LabelScore",
     "LayerLoss",
+    "Made",
     "OutputAccuracy",
     "OutputJudgement",
     "Packed",
@@ -71,6 +74,9 @@ __all__ = [
     "Partitioning",
     "PassReport",
     "Placement",
+    "PlannedBuild",
+    "ProjectBuild",
+    "Provenance",
     "Reproducer",
     "Result",
     "Rounding",

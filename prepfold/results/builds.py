@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from prepfold.results.accuracy import Accuracy, Judgement
 from prepfold.results.audits import CompiledLayer
+from prepfold.results.base import Result
 from prepfold.results.conversions import Conversion
 
 
@@ -60,6 +61,20 @@ class Reproducer:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Provenance(Result):
+    """What made a build."""
+
+    versions: dict[str, str]
+    """Of prepfold, with a digest of its files, and of the libraries that compute."""
+    compiler: dict[str, str]
+    """The same for the vendor's environment."""
+    model: dict[str, str]
+    """The SHA-256 of the model's file, its tail and its external data, by name."""
+    digests: dict[str, str]
+    """Of `graph`, `calibration`, `images`, `labels`, `options` and `target`: each changes when that does."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Build(Conversion):
     """`output` is the body."""
 
@@ -83,3 +98,6 @@ class Build(Conversion):
     reproducer: Reproducer | None = None
     candidates: tuple[Candidate, ...] = ()
     """Of tuning."""
+    cached: bool = False
+    """It was made before, and nothing that it depends on has changed."""
+    provenance: Provenance | None = None

@@ -77,6 +77,8 @@ class Backend:
     """Compilers write a part of a model on a full disk, and report success."""
     read: Callable[[CompileJob, str], CompilerReport]
     """From the log. Its `error` is used only if the compiler failed."""
+    distributions: tuple[str, ...] = ()
+    """Whose versions say which compiler it is."""
     simulates: bool = False
     simulator_input: Callable[[Port, Array, Array], Array] = lambda port, frame, tensor: tensor
     """From the application's frame, and the tensor that a calibration set would hold."""

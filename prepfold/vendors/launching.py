@@ -41,6 +41,10 @@ class Launcher:
         # A virtual environment's python is a link, which must not be followed.
         return Launcher(given, (str(Path(shutil.which(program) or program).expanduser().absolute()), *arguments))
 
+    @staticmethod
+    def is_named(backend: Backend) -> bool:
+        return bool(os.environ.get(backend.variable) or os.environ.get(VARIABLE))
+
     def command(self, scratch: Path) -> list[str]:
         return [word.replace(SCRATCH, str(scratch)) for word in self.words]
 

@@ -1,5 +1,6 @@
-"""Run by a vendor's interpreter, which need not have prepfold and may be Python 3.8: `worker.py ADAPTER`.
+"""Run by a vendor's interpreter, which need not have prepfold and may be Python 3.8: `worker.py [ADAPTER]`.
 
+It first tells its versions, which is all that it does without an adapter.
 Each job comes as a line of JSON on standard input, and is answered by its exit status on standard output. Once the
 input closes, all that was started here is killed. Nothing else passes between the two, so a container can
 stand in between.
@@ -8,6 +9,7 @@ stand in between.
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import resource
@@ -19,7 +21,23 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-SIMULATING = "prepfold: simulating"
+SIMULATING, VERSIONS = "prepfold: simulating", "prepfold: versions "
+
+
+def tell_versions(answers: int) -> None:
+    """Nothing of the compiler is imported. Its files count too, since a patched one keeps its number."""
+    from importlib import metadata, util
+
+    package, *distributions = json.loads(Path(__file__).with_name("packages.json").read_text())
+    versions, spec = {}, util.find_spec(package)
+    for name in distributions:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    if spec:
+        folders = spec.submodule_search_locations
+        files = [path for each in folders for path in Path(each).rglob("*.py")] if folders else [Path(str(spec.origin))]
+        versions["files"] = hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(files))).hexdigest()[:12]
+    os.write(answers, f"{VERSIONS}{json.dumps(versions)}\n".encode())
 
 
 def work(adapter: dict[str, Any], job: dict[str, Any]) -> None:
@@ -81,6 +99,7 @@ def main(adapter_file: str) -> None:
     os.setpgid(server, server)
     signal.signal(signal.SIGCHLD, lambda number, frame: sys.exit(1))
     try:
+        tell_versions(answers)
         for line in sys.stdin:
             if line == "stop\n":
                 return
@@ -94,4 +113,7 @@ def main(adapter_file: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    if sys.argv[1:]:
+        main(sys.argv[1])
+    else:
+        tell_versions(1)

@@ -30,7 +30,9 @@ def hold_channels_first(graph: Graph, job: Job) -> Outcome:
     try:
         if raised.opset < _SOFTMAX_ON_ONE_AXIS_SINCE or raised.body.wiring.inner_blocks:
             raise Stuck("it has subgraphs, or cannot move to opset 13")
-        if kept := [node for node in graph.body.nodes if node.kind in _BOUND_TO_AXES and node.label in job.request.keep]:
+        if kept := [
+            node for node in graph.body.nodes if node.kind in _BOUND_TO_AXES and node.label in job.request.keep
+        ]:
             raise Stuck(f"--keep leaves {kept[0].label!r} with its axes, which would take more Transposes")
         lowering = Lowering(job.target.lanes, job.request.keep)
         result = infer(rewrite_in_turn(raised, "planes", lowering.rewrite))

@@ -107,6 +107,7 @@ def _error(log: str) -> str:
 BACKEND = Backend(
     name="hb_mapper",
     package="horizon_tc_ui",
+    distributions=("horizon_tc_ui", "horizon_nn", "hbdk"),
     variable="PREPFOLD_HORIZON_PYTHON",
     installing="It comes with D-Robotics' OpenExplorer toolchain, for Python 3.10 on Linux. Name the python that has "
     "it with --toolchain.",

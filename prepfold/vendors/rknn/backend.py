@@ -74,6 +74,7 @@ def _error(log: str) -> str:
 BACKEND = Backend(
     name="rknn-toolkit2",
     package="rknn",
+    distributions=("rknn-toolkit2",),
     variable="PREPFOLD_RKNN_PYTHON",
     installing="Install it by `python3 -m venv rknn && rknn/bin/pip install rknn-toolkit2==2.5.0 'setuptools<80'`, "
     "and name that environment's python: --toolchain rknn/bin/python.",

@@ -14,6 +14,13 @@ import onnx
 import onnxruntime
 import yaml
 
+
+def note(call):
+    with Path(os.environ.get("FAKE_RKNN_CALLS", os.devnull)).open("a") as calls:
+        print(call, file=calls)
+
+
+note("import")
 if os.environ.get("FAKE_RKNN") == "slow-import":
     time.sleep(100)
 
@@ -31,6 +38,7 @@ class RKNN:
         self.disabled, self.error = disable_rules, ERRORS[others.get("quantized_algorithm", "normal")]
 
     def load_onnx(self, model, **pinned):
+        note("compile")
         self.model = onnx.load(model)
         return 0
 
