@@ -1,11 +1,13 @@
 """The time and memory of `convert`, beside onnxslim and onnxsim with their checks on."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
 import onnx
 
+import prepfold
 from benchmarks.corpus import SHAPES, description
 from benchmarks.speed.process import flags, side_by_side
 
@@ -28,6 +30,7 @@ def main() -> None:
     parser.add_argument("--targets", default="rk3588,horizon-x5")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
+    compileall.compile_dir(prepfold.__path__[0], quiet=1)  # As pip has done for the peers.
     targets = args.targets.split(",")
     print(f"| Model | onnxslim | onnxsim | {' | '.join(['No target', *targets])} |")
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,7 +1,7 @@
 """Running the vendor's compiler and simulator on the very files that the user will get."""
 
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -74,13 +74,21 @@ class Compiler:
     level: str | None
     """Of optimization, as the user asks."""
     progress: Progress
+    meanwhile: Callable[[], object]
+    """Work for the time in which the compiler runs. It is called each time."""
     _stored: dict[Hashable, Sequence[Blob]] = field(default_factory=dict)
 
     def trial(self, change: str, model: LoweredModel, work: float = 1) -> Trial:
         """At a level that is quick enough for searching."""
         start, sets = time.monotonic(), [each for each in (self.tests, self.tuning_tests) if each]
         samples = [tuple(each.samples) for each in sets]
-        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, samples)
+
+        def prepare() -> None:
+            with suppress(RunError):  # It comes up again where it matters.
+                self.judge.prepare(model, self.tests)
+                self.meanwhile()
+
+        run = self._run(model, self.toolchain.backend.quick_level or self.level, work, samples, prepare)
         figures: list[Accuracy | None] = [None, None]
         if run.simulations:
             outputs = iter(run.outputs())
@@ -96,10 +104,12 @@ class Compiler:
     def final(self, best: Trial) -> Trial:
         """At the level asked for, which changes no value."""
         start, change = time.monotonic(), f"the best at {self.level or 'full optimization'}"
-        run = replace(self._run(best.model, self.level, 1, ()), simulations=best.run.simulations)
+        run = replace(self._run(best.model, self.level, 1, (), self.meanwhile), simulations=best.run.simulations)
         return replace(best, change=change, run=run, seconds=round(time.monotonic() - start, 1))
 
-    def _run(self, model: LoweredModel, level: str | None, work: float, samples: SampleSets) -> ToolchainRun:
+    def _run(
+        self, model: LoweredModel, level: str | None, work: float, samples: SampleSets, meanwhile: Callable[[], object]
+    ) -> ToolchainRun:
         spec = BuildPaths(Path(self.paths.artifact.name)).spec(model, level)
         spec = replace(spec, model=PurePath(spec.model), file=PurePath(str(spec.file)))  # Names, and no files.
         # Trials share their pictures, unless a cut takes an input away.
@@ -109,16 +119,16 @@ class Compiler:
         if for_simulating not in self._stored:
             self._stored[for_simulating] = self._samples(model, spec, samples)
         job = compile_job(model.compiled, spec, self._stored[for_calibrating], self._stored[for_simulating])
-        return explained(self._compilation(job, work), model.compiled, model.job.target)
+        return explained(self._compilation(job, work, meanwhile), model.compiled, model.job.target)
 
-    def _compilation(self, job: CompileJob, work: float) -> ToolchainRun:
+    def _compilation(self, job: CompileJob, work: float, meanwhile: Callable[[], object]) -> ToolchainRun:
         """One that fails is not kept, since the machine may be at fault."""
         key, folder = self.cache.key("compilations", self.toolchain.versions, job), self.toolchain.new_folder()
         names = ["artifact", *(f"{number}.npz" for number in range(len(job.samples)))]
         if (kept := self.cache.get(key, folder)) and all((folder / name).exists() for name in names):
             report, log = kept
             return ToolchainRun(job, report, log, folder / names[0], [folder / name for name in names[1:]])
-        run = self.toolchain.run(job, work)
+        run = self.toolchain.run(job, work, meanwhile)
         if run.artifact:
             self.cache.put(key, (run.report, run.log), dict(zip(names, [run.artifact, *run.simulations], strict=True)))
         return run

@@ -10,6 +10,8 @@ from prepfold.building.pictures import TestSet
 from prepfold.caching.store import Cache
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Array
+from prepfold.graph.patterns import is_quantized
+from prepfold.graph.runtime import RunError
 from prepfold.graph.threads import in_parallel
 from prepfold.inputs.feeds import Feeds
 from prepfold.io.picture_sets import Sample
@@ -46,10 +48,15 @@ def forecast(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet,
 
 
 def calibration_warnings(model: LoweredModel, calibration: Sequence[Sample], tests: TestSet, cache: Cache) -> list[str]:
+    if model.job.target.precision != "int8" or is_quantized(model.graph):
+        return []
     dependencies = "warnings", model.as_computed, calibration, tests
-    return cache.remembered(
-        "statistics", dependencies, lambda: _survey(model, _quantized(model), calibration, tests)[1]
-    )
+    try:
+        return cache.remembered(
+            "statistics", dependencies, lambda: _survey(model, _quantized(model), calibration, tests)[1]
+        )
+    except RunError:
+        return []
 
 
 def worst_layers(model: LoweredModel, samples: Sequence[Sample]) -> Sequence[LayerLoss]:

@@ -29,6 +29,7 @@ from prepfold.tasks.fidelity import Fidelity
 
 _PICTURES_TO_RECOGNIZE = 8
 _RESAMPLINGS = 100
+_MOST_KEPT_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Judge:
     truths: Mapping[Task, Mapping[Path, Any]] = field(default_factory=dict)
     others: Sequence["Judge"] = ()
     """For the model's smaller sizes."""
+    _known: dict[tuple[tuple[str, ...], Sample], tuple[Tensors, Outputs]] = field(default_factory=dict, init=False)
+    """The feeds and float outputs of the first samples, by the body's inputs and the sample."""
 
     @staticmethod
     def of(model: LoweredModel, tests: TestSet, min_agreement: float | None, labels: Path | None) -> "Judge":
@@ -65,6 +68,18 @@ class Judge:
         if self.reference.batch > 1:
             return {}
         return {name: each for task in self.tasks for name, each in task.emphasis(outputs).items()}
+
+    def prepare(self, model: LoweredModel, tests: TestSet) -> None:
+        """Runs the float model ahead of time, on as many samples as are worth their memory."""
+        feeds = model.feeds(tests.samples, self.reference.graph)
+        for number, sample in enumerate(tests.samples):
+            if (model.graph.inputs, sample) not in self._known:
+                own = feeds[number]
+                exact = self.reference.run(own)
+                size = sum(getattr(each, "nbytes", 0) for each in (*own.values(), *exact.values()))
+                if self.reference.batch > 1 or size * (len(self._known) + 1) > _MOST_KEPT_BYTES:
+                    return
+                self._known[model.graph.inputs, sample] = own, exact
 
     def accuracy(self, model: LoweredModel, tests: TestSet, chip_outputs: Iterable[Tensors]) -> Accuracy:
         """`chip_outputs` are the body's, for each size and sample. Of several sizes, the worst counts."""
@@ -137,13 +152,17 @@ class Judge:
         """The float outputs and the chip's, made finite; those that the chip has broken; and both at the picks."""
         body, whole = model.graph, self.reference.graph
         tail = Session(model.tail) if model.tail and model.tail.outputs == whole.outputs else None
-        for feeds, outputs in zip(model.feeds(samples, whole), chip_outputs, strict=True):
-            exact = self.reference.run(feeds)
+        every = model.feeds(samples, whole)
+        for number, (sample, outputs) in enumerate(zip(samples, chip_outputs, strict=True)):
+            if known := self._known.get((body.inputs, sample)):
+                feeds, exact = known
+            else:
+                exact = self.reference.run(feeds := every[number])
             chip = {name: outputs[name].astype(body.dtype(name)) for name in body.outputs}
             is_body_broken = tail and any(map(_lacks_numbers, chip.values()))  # A tail may hide that.
             picked = picks.run(feeds, chip)
             if tail:
-                chip = tail.run(feeds | chip)
+                chip = tail.run({**feeds, **chip})
             chip = dict(self.reference.of_first(chip))
             broken = {n for n in exact if (is_body_broken or _lacks_numbers(chip[n])) and not _is_infinite(exact[n])}
             yield _finite(exact), _finite(chip), broken, picked

@@ -1,19 +1,15 @@
 """From a lowered model to a delivered one: compile, judge, tune if that loses, and pass or reject."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from prepfold.building.artifacts import Artifacts
 from prepfold.building.attempts import Attempts
 from prepfold.building.compiler import Trial
-from prepfold.building.forecasting import calibration_warnings
 from prepfold.building.gate import Gate, what_was_lost
 from prepfold.building.goal import Goal
 from prepfold.building.tuning import Tuner
 from prepfold.conversion.lowered import LoweredModel
-from prepfold.graph.patterns import is_quantized
-from prepfold.graph.runtime import RunError
 from prepfold.results import Build, Candidate
 
 
@@ -31,12 +27,8 @@ def compiled(
         result = _delivered(best, attempts, gate, places, candidates)
     else:
         result = places[0].of_failure(best, attempts)
-    warnings = list(result.warnings)
-    if model.job.target.precision == "int8" and not is_quantized(model.graph):
-        with suppress(RunError):
-            warnings += calibration_warnings(model, compiler.calibration, compiler.tests, source.cache)
     tried = tuple(each.as_attempt(chosen=each is best and best.built) for each in attempts.trials)
-    return replace(result, attempts=tried, candidates=candidates, warnings=tuple(warnings))
+    return replace(result, attempts=tried, candidates=candidates)
 
 
 def _delivered(

@@ -1,5 +1,6 @@
 """One build from its order to its files: taken from the cache where that has it, and else made."""
 
+import functools
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,6 +10,7 @@ from tempfile import TemporaryDirectory
 from prepfold.building.artifacts import Artifacts
 from prepfold.building.attempts import Attempts
 from prepfold.building.compiler import Compiler
+from prepfold.building.forecasting import calibration_warnings
 from prepfold.building.keeping import Keeper
 from prepfold.building.order import Order
 from prepfold.building.pipeline import compiled
@@ -86,11 +88,12 @@ def _made(
             judge, tests = source.judge(lowered)
             for_tuning = source.for_tuning[1] if order.goal else None
             calibration = source.pictures.calibration
-            compiler = Compiler(
-                toolchain, cache, order.paths, calibration, tests, for_tuning, judge, order.level, progress
-            )
+            doubts = functools.cache(lambda: calibration_warnings(lowered, calibration, tests, cache))
+            paths, level = order.paths, order.level
+            compiler = Compiler(toolchain, cache, paths, calibration, tests, for_tuning, judge, level, progress, doubts)
             attempts = Attempts(source, compiler, say, order.gate.strict)
             result = compiled(lowered, attempts, order.gate, order.goal, places)
+            result = replace(result, warnings=(*result.warnings, *doubts()))
         else:
             result = places[0].without_compiler(lowered, calibrating.samples)
             result = replace(result, problem=next(order.gate.problems(result), None))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -16,7 +17,7 @@ from prepfold.inputs.describing import check_names, the_one
 from prepfold.inputs.of_model import describe_model, inputs_of, pinned_shapes
 from prepfold.io.picture_sets import Sample
 from prepfold.io.pictures import Picture, is_picture_file, read_picture
-from prepfold.io.reading import read_arrays, read_bytes
+from prepfold.io.reading import read_arrays, read_bytes, reading, sha256_of
 from prepfold.options.choices import FITTING
 from prepfold.options.request import Request
 from prepfold.options.vocabulary import override
@@ -29,6 +30,8 @@ from prepfold.targets.files import Chip
 from prepfold.vendors.base import Interval, NativeBuffer
 from prepfold.vendors.registry import VendorFile, read_target, vendor_of, vendors
 from prepfold.vendors.tensor_attributes import Attributes
+
+_MOST_KEPT_PIXELS = 640 * 640
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class Feeding:
         if (d := self.description) is None:
             return None
         if path.suffix.lower() != ".npy":
-            return fitted_picture(read_picture(path), d, self.fitting) if is_picture_file(path) else None
+            return _fitted_file(path, d, self.fitting) if is_picture_file(path) else None
         array, *appended = read_arrays(path)
         if appended:  # A sample of a calibration set, whose picture has been fitted once.
             picture = self._as_picture(path, appended[0])
@@ -250,3 +253,17 @@ def the_input(inputs: Mapping[str, Feeding], request: Request) -> Feeding:
     check_names(inputs, request.input)
     images = [name for name, each in inputs.items() if each.description] or list(inputs)
     return inputs[the_one(list(request.input) or images, "inputs", "--input NAME")]
+
+
+def _fitted_file(path: Path, d: Description, fitting: Description) -> Picture:
+    """A build goes over its pictures many times, so the latest are kept if they are small."""
+    if not d.frame_size or prod(d.frame_size) > _MOST_KEPT_PIXELS:
+        return fitted_picture(read_picture(path), d, fitting)
+    with reading(path):
+        content = sha256_of(path)
+    return _kept_picture(path, content, d, fitting).copy()
+
+
+@lru_cache(maxsize=64)
+def _kept_picture(path: Path, content: str, d: Description, fitting: Description) -> Picture:
+    return fitted_picture(read_picture(path), d, fitting)

@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -93,7 +93,7 @@ class Toolchain:
         write_scratch({folder / path: content for path, content in files.items()})
         return tuple(Blob(str(path), sha256_of(folder / path), folder / path) for path in files)
 
-    def run(self, job: CompileJob, work: float = 1) -> ToolchainRun:
+    def run(self, job: CompileJob, work: float = 1, meanwhile: Callable[[], object] = lambda: None) -> ToolchainRun:
         """Compiles, and simulates the samples. `work` is how many plain builds that is expected to take."""
         folder = self.new_folder()
         write_scratch({folder / name: [data] for name, data in job.files.items()})
@@ -108,6 +108,7 @@ class Toolchain:
         while not self._is_ready or self._versions is None:
             self._hear_of_start()
         self._channel.sendall(json.dumps(message, default=str).encode() + b"\n")
+        meanwhile()
         status = self._answer(seconds)
         if not status:
             self._running.close()

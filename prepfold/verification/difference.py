@@ -59,7 +59,8 @@ def _of_floats(expected: Array, actual: Array, with_cosine: bool) -> Difference:
     if np.array_equal(expected, actual):
         return Difference(fingerprint, peak=_overall(peaks), peaks=peaks)
     with np.errstate(over="ignore"):
-        largests = _by_channel(np.abs(expected - actual))
+        errors = expected - actual
+        largests = _by_channel(np.abs(errors, out=errors))
     if not np.isfinite(_overall(largests)):
         return Difference(fingerprint, "is NaN or infinite", largest=np.inf)
     cosine = _cosine(expected, actual) if with_cosine else 1.0

@@ -33,7 +33,7 @@ def test_a_job_and_its_target_are_values(target):
 @pytest.mark.slow
 def test_equal_builds_give_equal_jobs(build, monkeypatch):
     jobs, run = [], Toolchain.run
-    monkeypatch.setattr(Toolchain, "run", lambda self, job, work: jobs.append(job) or run(self, job, work))
+    monkeypatch.setattr(Toolchain, "run", lambda self, job, *rest: jobs.append(job) or run(self, job, *rest))
     for output, pictures in (("a/m.rknn", "photos"), ("b/m.rknn", "photos"), ("c/m.rknn", "photos/0.png")):
         prepfold.build(weak_models.unequal_channels("Elu"), output, **OPTIONS | {"calibration": pictures})
     first, second, third = pickle.loads(pickle.dumps(jobs))
