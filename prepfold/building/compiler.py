@@ -118,7 +118,9 @@ class Compiler:
             self._stored[for_calibrating] = self._calibration(model, spec)
         if for_simulating not in self._stored:
             self._stored[for_simulating] = self._samples(model, spec, samples)
-        job = compile_job(model.compiled, spec, self._stored[for_calibrating], self._stored[for_simulating])
+        job = compile_job(
+            model.quantized or model.compiled, spec, self._stored[for_calibrating], self._stored[for_simulating]
+        )
         return explained(self._compilation(job, work, meanwhile), model.compiled, model.job.target)
 
     def _compilation(self, job: CompileJob, work: float, meanwhile: Callable[[], object]) -> ToolchainRun:

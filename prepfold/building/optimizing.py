@@ -4,14 +4,13 @@ from dataclasses import dataclass, field, replace
 
 from prepfold.building.forecasting import forecast_db
 from prepfold.building.judging import Judge
-from prepfold.building.source import SourceModel
+from prepfold.building.source import SourceModel, marked
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.graph import Graph
 from prepfold.graph.halves import joined
 from prepfold.passes.base import Outcome
 from prepfold.passes.scale_parts import scale_parts
 from prepfold.quantization.layers import QuantizedGraph
-from prepfold.quantization.marking import with_extremes
 from prepfold.quantization.objective import Objective
 from prepfold.quantization.optimizer.clipping import with_clips
 from prepfold.quantization.optimizer.search import Search
@@ -59,7 +58,7 @@ class Optimizer:
     def lowered(self, version: Version) -> LoweredModel:
         model, takes_ranges = self.model, self.model.takes_ranges
         if takes_ranges:
-            plan = with_extremes(version.plan, version.model, model.feeds(self.source.pictures.calibration))
+            plan = marked(version.plan, version.model, model, self.source.pictures.calibration)
         else:
             version = with_clips(version)
             plan = version.plan

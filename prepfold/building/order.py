@@ -24,7 +24,7 @@ from prepfold.passes.user import UserPass
 from prepfold.results import Provenance
 from prepfold.targets.files import Chip
 from prepfold.vendors.backend import Backend
-from prepfold.vendors.registry import backend_of, read_target, vendor_of
+from prepfold.vendors.registry import backend_of, model_suffix, read_target
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Order:
             raise InputError(
                 f"prepfold cannot run {chip.name}'s compiler, so there is no verdict. Try `prepfold accuracy`."
             )
-        if paths.artifact.suffix.lower() == ".onnx":
-            raise InputError(f"-o names the chip's own model, such as {paths.beside(vendor_of(chip).model_suffix)}.")
+        if paths.artifact.suffix.lower() == ".onnx" != model_suffix(chip):
+            raise InputError(f"-o names the chip's own model, such as {paths.beside(model_suffix(chip))}.")
         return Order(model, original, request, chip, paths, level, gate, goal, passes)
 
     @property

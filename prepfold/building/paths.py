@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from prepfold.conversion.lowered import LoweredModel, adjusted_path
+from prepfold.conversion.lowered import LoweredModel, adjusted_path, qdq_path
 from prepfold.graph import Graph
 from prepfold.graph.storage import tail_path
 from prepfold.io.outputs import Outputs
@@ -56,6 +56,8 @@ class BuildPaths:
             outputs.claim([self.beside(vendor.suffix)])
         if vendor.backend(chip):
             outputs.claim([self.artifact, self.log, self.failed_log, self.failed_piece, adjusted_path(self.body)])
+        if vendor.reads_qdq:
+            outputs.claim([qdq_path(self.body)])
         if is_calibrated and (vendor.calibration(chip).listed or len(original.inputs) == 1):
             outputs.claim_folder(self.calibration)
         elif is_calibrated:

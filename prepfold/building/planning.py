@@ -12,7 +12,7 @@ from prepfold.errors import InputError, in_file, unknown_name
 from prepfold.io.picture_sets import files_of
 from prepfold.options.project import Entry
 from prepfold.options.vocabulary import AUTO
-from prepfold.vendors.registry import read_target, vendor_of
+from prepfold.vendors.registry import model_suffix, read_target
 
 
 def with_outputs(entries: Sequence[Entry]) -> list[Entry]:
@@ -54,7 +54,7 @@ def _placed(entry: Entry) -> Entry:
     run = entry.request.run
     with in_file(entry.table):
         chip = read_target(entry.request.target[0], entry.request.precision)[0]
-        words = {"name": entry.name, "target": chip.name, "suffix": vendor_of(chip).model_suffix}
+        words = {"name": entry.name, "target": chip.name, "suffix": model_suffix(chip)}
 
         def filled(path: str) -> str:
             return re.sub(r"\{(name|target|suffix)\}", lambda found: words[found[1]], path)

@@ -9,6 +9,7 @@ from prepfold.building.judging import Judge
 from prepfold.building.pictures import Pictures, TestSet, synthetic_sample
 from prepfold.building.states import States
 from prepfold.caching.store import Cache
+from prepfold.conversion.compiling import wants_qdq
 from prepfold.conversion.lowered import LoweredModel
 from prepfold.errors import InputError
 from prepfold.graph import Graph, is_static
@@ -27,7 +28,7 @@ from prepfold.passes.base import Pass
 from prepfold.passes.job import Job, make_job
 from prepfold.passes.user import UserPass, user_passes
 from prepfold.quantization.layers import QuantizedGraph
-from prepfold.quantization.marking import with_extremes
+from prepfold.quantization.marking import with_all_extremes, with_extremes
 from prepfold.quantization.plan import Plan
 from prepfold.quantization.scores import score_ranges
 from prepfold.results import TuningStep
@@ -92,7 +93,7 @@ class SourceModel:
             return model
         if Plan.of(body).calibrator:  # It chooses every range.
             return model
-        dependencies = ("scores", model.as_computed, model.tail, samples, Plan.of(body))
+        dependencies = ("scores", model.as_computed, model.tail, samples, Plan.of(body), wants_qdq(body, target))
         plan = self.cache.remembered("statistics", dependencies, partial(_with_room_for_scores, model, samples))
         return model if plan == Plan.of(body) else replace(model, plan=plan)
 
@@ -120,9 +121,16 @@ def _with_room_for_scores(model: LoweredModel, samples: Sequence[Sample]) -> Pla
         ranges = score_ranges(quantized, joined(body, model.tail), model.feeds(samples), vivid)
     except RunError:
         return plan
-    if not ranges:
+    if not (ranges or wants_qdq(body, model.job.target)):
         return plan
-    return with_extremes(replace(plan, ranges={**ranges, **plan.ranges}), quantized, model.feeds(samples))
+    return marked(replace(plan, ranges={**ranges, **plan.ranges}), quantized, model, samples)
+
+
+def marked(plan: Plan, quantized: QuantizedGraph, model: LoweredModel, samples: Sequence[Sample]) -> Plan:
+    """With what the vendor must know of the tensors on the calibration pictures."""
+    if wants_qdq(quantized.graph, model.job.target):
+        return with_all_extremes(plan, quantized.graph, model.feeds(samples))
+    return with_extremes(plan, quantized, model.feeds(samples))
 
 
 def _with_all_weights_quantized(model: LoweredModel) -> LoweredModel:

@@ -183,14 +183,14 @@ def accuracy(model: str, report: Sequence[str], as_json: bool, **options: Any) -
 
 def _building(model: str, target: str, options: dict[str, Any]) -> list[str]:
     """The command that builds this model, if prepfold can run the target's compiler."""
-    from prepfold.vendors.registry import backend_of, builtin_names, read_target, vendor_of
+    from prepfold.vendors.registry import backend_of, builtin_names, model_suffix, read_target
 
     if not (options["target"] or target in builtin_names()):  # A recipe has named a file.
         return []
     chip, _ = read_target(options["target"][0] if options["target"] else target)
     if not backend_of(chip):
         return []
-    output = Path(model).stem + vendor_of(chip).model_suffix
+    output = Path(model).stem + model_suffix(chip)
     return ["prepfold", "build", model, "-o", output, *flags.as_words(options)]
 
 

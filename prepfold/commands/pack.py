@@ -21,6 +21,7 @@ from prepfold.options.keywords import Options, Progress
 from prepfold.options.request import read_options
 from prepfold.results import Packed
 from prepfold.targets.files import Chip
+from prepfold.vendors.registry import vendor_of
 from prepfold.vendors.tensor_attributes import Attributes
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ def pack(
         buffer, layout, notes = made.array, made.layout, list(made.notes)
     else:
         buffer, layout, notes = frame, _frame_layout(feeding), list(_frame_notes(feeding, chip))
+        if feeding.is_staged and feeding.stage:
+            buffer = vendor_of(chip).padded(frame, feeding.stage)
     if output is not None:
         write_output(output, buffer.tobytes(), sources)
     return _packed(feeding, output, buffer, layout, [*notes, *doubts], 1)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +10,17 @@ import numpy as np
 
 from prepfold.errors import InputError
 from prepfold.graph import Array, Graph, is_static
+from prepfold.graph.patterns import is_quantized
+from prepfold.graph.runtime import RunError
 from prepfold.graph.sizes import largest_size, shape_at
 from prepfold.graph.storage import model_files
 from prepfold.inputs.calibration_set import CalibrationSet
 from prepfold.inputs.feeding import Feeding
 from prepfold.inputs.stage import spec_for
 from prepfold.preprocess.description import Description
+from prepfold.quantization.marking import with_all_extremes
+from prepfold.quantization.plan import Plan
+from prepfold.quantization.qdq import as_qdq
 from prepfold.results import CompiledLayer, CompilerReport
 from prepfold.targets.findings import Judged
 from prepfold.targets.target import Target
@@ -28,7 +34,15 @@ def compile_job(graph: Graph, spec: ModelSpec, calibration: Sequence[Blob], samp
     """The paths in `spec` are bare names."""
     files = {str(path): b"".join(content) for path, content in model_files(graph, Path(spec.model)).items()}
     files[str(spec.file)] = vendor_of(spec.chip).settings(spec).text.encode()
-    return CompileJob(spec, files, [node.label for node in graph.nodes], graph.outputs, calibration, samples)
+    shapes = [
+        tuple(map(int, each)) if each is not None and is_static(each) else None
+        for each in map(graph.shape, graph.outputs)
+    ]
+    return CompileJob(spec, files, [node.label for node in graph.nodes], graph.outputs, shapes, calibration, samples)
+
+
+def wants_qdq(graph: Graph, target: Target) -> bool:
+    return vendor_of(target).reads_qdq and target.precision == "int8" and not is_quantized(graph)
 
 
 def stored_samples(toolchain: Toolchain, samples: Sequence[Iterable[Array]]) -> tuple[Blob, ...]:
@@ -61,8 +75,11 @@ def simulate(
     toolchain: Toolchain, graph: Graph, target: Target, calibration: Sequence[Tensors], inputs: Sequence[Tensors]
 ) -> ToolchainRun:
     """On tensors as the calibration set holds them, at the quickest level of optimization."""
-    graph = with_node_names(graph)
-    spec = spec_for(graph, target, UNNAMED_MODEL, UNNAMED_MODEL.with_suffix(vendor_of(target).suffix))
+    graph = handed = with_node_names(graph)
+    if wants_qdq(graph, target):
+        with suppress(RunError):  # Then the compiler has its say on the float model.
+            handed = as_qdq(graph, target.scheme, with_all_extremes(Plan.of(graph), graph, calibration))
+    spec = spec_for(handed, target, UNNAMED_MODEL, UNNAMED_MODEL.with_suffix(vendor_of(target).suffix))
     spec = replace(spec, optimize=toolchain.backend.quick_level, values_matter=bool(inputs))
     arrays = [
         tuple(toolchain.scratch / f"{n}.{k}.npy" for k in range(len(spec.ports))) for n in range(len(calibration))
@@ -74,7 +91,9 @@ def simulate(
     stored = toolchain.store(CalibrationSet(as_they_are, target, arrays).files(Path(spec.calibration)))
     convert = toolchain.backend.simulator_input
     samples = [[convert(port, each[port.name], each[port.name]) for port in spec.ports] for each in inputs]
-    return explained(toolchain.run(compile_job(graph, spec, stored, stored_samples(toolchain, samples))), graph, target)
+    return explained(
+        toolchain.run(compile_job(handed, spec, stored, stored_samples(toolchain, samples))), graph, target
+    )
 
 
 def with_node_names(graph: Graph) -> Graph:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from prepfold.conversion.compiling import wants_qdq
 from prepfold.conversion.overhead import overhead_warnings
 from prepfold.conversion.summary import assess
 from prepfold.errors import InputError, Refusal
@@ -32,6 +33,7 @@ from prepfold.passes.pipeline import pipeline
 from prepfold.preprocess.description import Description
 from prepfold.quantization.layers import QuantizedGraph
 from prepfold.quantization.plan import Plan
+from prepfold.quantization.qdq import as_qdq
 from prepfold.results import BoxMapping, CompilerReport, Conversion, PassReport, Rounding, Settings, TuningStep
 from prepfold.targets.findings import Judged
 from prepfold.vendors.registry import vendor_of
@@ -87,8 +89,16 @@ class LoweredModel:
 
     @property
     def compiled(self) -> Graph:
-        """What the vendor's compiler gets."""
+        """What the vendor's compiler gets, or what its QDQ model is made of."""
         return self.adjusted or self.graph
+
+    @cached_property
+    def quantized(self) -> Graph | None:
+        """For a vendor that reads QDQ models, once the pictures have given the ranges."""
+        plan = Plan.of(self.compiled)
+        if not (plan.extremes and wants_qdq(self.compiled, self.job.target)):
+            return None
+        return Plan().stored_in(as_qdq(self.compiled, self.job.target.scheme, plan))
 
     def with_plan(self, plan: Plan) -> "LoweredModel":
         if self.adjusted:
@@ -108,7 +118,8 @@ class LoweredModel:
 
     @property
     def takes_ranges(self) -> bool:
-        return vendor_of(self.job.target).takes_ranges and not self.job.sizes
+        vendor = vendor_of(self.job.target)
+        return (vendor.takes_ranges or vendor.reads_qdq) and not self.job.sizes
 
     @property
     def takes_wide(self) -> bool:
@@ -147,7 +158,9 @@ class LoweredModel:
     def spec(self, output: Path | None) -> ModelSpec:
         file = output.with_suffix(vendor_of(self.job.target).suffix) if output else None
         model = adjusted_path(output) if output and self.adjusted else output
-        return spec_for(self.compiled, self.job.target, model or UNNAMED_MODEL, file)
+        if output and self.quantized:
+            model = qdq_path(output)
+        return spec_for(self.quantized or self.compiled, self.job.target, model or UNNAMED_MODEL, file)
 
     def settings(self, spec: ModelSpec) -> Settings | None:
         if self.job.target.vendor is None:
@@ -165,6 +178,8 @@ class LoweredModel:
         files = model_files(self.graph, output)
         if self.adjusted:
             files |= model_files(self.adjusted, adjusted_path(output))
+        if self.quantized and settings and settings.file:
+            files |= model_files(self.quantized, qdq_path(output))
         if self.tail:
             files |= model_files(self.tail, tail_path(output))
         if settings and settings.file:
@@ -214,6 +229,10 @@ class LoweredModel:
 
 def adjusted_path(body: Path) -> Path:
     return body.with_suffix(f"{ADJUSTED}.onnx")
+
+
+def qdq_path(body: Path) -> Path:
+    return body.with_suffix(".qdq.onnx")
 
 
 def _box_mapping(d: Description) -> BoxMapping | None:

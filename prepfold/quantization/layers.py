@@ -94,7 +94,7 @@ class QuantizedGraph:
         """The rounded tensors, and those that only rearrange one."""
         found = set(self.tensors)
         for node in self.graph.body.nodes:
-            if node.input(0) in found and _keeps_grid(self.graph, node, self.scheme):
+            if node.input(0) in found and keeps_grid(self.graph, node, self.scheme):
                 found.update(node.outputs)
         return found
 
@@ -177,7 +177,7 @@ class QuantizedGraph:
 
 def _layers(graph: Graph, scheme: Scheme) -> list[Layer]:
     """In an order in which they can run."""
-    moves = {node for node in graph.body.nodes if _keeps_grid(graph, node, scheme)}
+    moves = {node for node in graph.body.nodes if keeps_grid(graph, node, scheme)}
     folded, weighted = _folded(graph)
     roots: dict[str, str] = {}
     if scheme.activations != "nodes":
@@ -230,7 +230,7 @@ def _variable(graph: Graph, node: Node) -> list[str]:
     return [name for name in node.inputs if name and not graph.is_constant(name)]
 
 
-def _keeps_grid(graph: Graph, node: Node, scheme: Scheme) -> bool:
+def keeps_grid(graph: Graph, node: Node, scheme: Scheme) -> bool:
     is_picking = node.kind in (*_REARRANGING, *scheme.shares_scale)
     return is_picking and _variable(graph, node)[:1] == [node.input(0)] and graph.is_float(node.input(0))
 

@@ -30,6 +30,14 @@ def with_extremes(plan: Plan, model: QuantizedGraph, calibration: Iterable[Tenso
     return replace(plan, ranges={name: ranges[name] for name in seen}, extremes=seen)
 
 
+def with_all_extremes(plan: Plan, graph: Graph, calibration: Iterable[Tensors]) -> Plan:
+    """For a QDQ model, in which every float tensor has a range."""
+    made = (name for node in graph.body.nodes for name in node.outputs if name and not graph.is_constant(name))
+    collector = Collector(graph, [name for name in (*graph.inputs, *made) if graph.dtype(name) == "float32"])
+    seen = over_all(collector.ranges(calibration)).tolist()
+    return replace(plan, extremes=dict(zip(collector.tensors, map(tuple, seen), strict=True)))
+
+
 def _private_relu(graph: Graph, name: str) -> Node | None:
     node = graph.made_by(name, "Relu", "Clip")
     return node if node and graph.sole_consumer(node.inputs[0]) else None

@@ -76,7 +76,7 @@ def survey(
 ) -> dict[str, Sensitivity]:
     """For the tensors that are rounded, on the pictures from `start` on. It holds only one for each thread."""
     backward = Backward(model.graph)
-    transfers = {name: _transfer(model.graph, each) for name, each in model.activations.items()}
+    transfers = {name: transfer_of(model.graph, each) for name, each in model.activations.items()}
     results = {each.result for each in model.activations.values()}
     wanted = {*model.tensors, *results}
 
@@ -142,7 +142,7 @@ def _clipping(x: Array, result: Array, gradient: Array, transfer: Array | None) 
     return np.asarray(np.square(clipped * plain - weighted))
 
 
-def _transfer(graph: Graph, activation: Activation) -> Array:
+def transfer_of(graph: Graph, activation: Activation) -> Array:
     read = {name for node in activation.nodes for name in node.reads}
     alone = replace(
         graph.with_header(lambda header: header.ClearField("graph")),

@@ -36,13 +36,16 @@ class Simulator:
 
     @cached_property
     def grids(self) -> dict[str, Grid]:
-        found, symmetric = {}, self.model.scheme.symmetric
+        found = {}
         for name in self.model.tensors:
             if name in self.plan.ranges:
-                found[name] = Grid.spanning(*self.plan.ranges[name], symmetric)
+                low, high = self.plan.ranges[name]
             elif name in self.ranges:
-                (low, high), limit = map(float, self.ranges[name]), self.model.saturation(name)
-                found[name] = Grid.spanning(max(low, -limit), min(high, limit), symmetric)
+                limit = self.model.saturation(name)
+                low, high = max(float(self.ranges[name][0]), -limit), min(float(self.ranges[name][1]), limit)
+            else:
+                continue
+            found[name] = Grid.spanning(low, high, self.model.scheme.is_centred(low))
         return found
 
     @cached_property

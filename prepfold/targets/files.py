@@ -22,6 +22,7 @@ _SCHEMA: dict[str, Any] = {
     "extends": str,
     "title": str,
     "chip": str,
+    "model_suffix": str,
     "precisions": [{"int8", "fp16"}],
     "sources": {"*": {"kind": set(EVIDENCE), "title": str, "url": str}},
     "block_bytes": int,
@@ -36,6 +37,7 @@ _SCHEMA: dict[str, Any] = {
     "frame_hardware": str,
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),
+        **dict.fromkeys(("unsigned", "has_gelu"), bool),
         **dict.fromkeys(("fused", "shares_scale", "by_extremes", "source"), str),
         **{key: {"*": _NUMBER} for key in ("saturates", "calibrators")},
         "wide": {"all", "tensors", "none"},
@@ -60,6 +62,8 @@ class Chip(Frozen):
     precision: str = "int8"
     block_bytes: int = 1
     """Feature maps are stored in blocks of channels this large."""
+    model_suffix: str = ""
+    """Of the chip's own model, if it is not the vendor's usual one."""
 
     @property
     def lanes(self) -> int:
@@ -83,7 +87,9 @@ class Library:
         precisions = tuple(entries.get("precisions", Chip.precisions))
         if precision is not None and precision not in precisions:
             raise InputError(f"{path.stem} has no {precision}. Use --precision {precisions[0]}.")
-        given = {key: entries[key] for key in ("title", "vendor", "chip", "block_bytes") if key in entries}
+        given = {
+            key: entries[key] for key in ("title", "vendor", "chip", "block_bytes", "model_suffix") if key in entries
+        }
         given.setdefault("title", path.stem)
         return Chip(path.stem, **given, precisions=precisions, precision=precision or precisions[0]), entries
 

@@ -13,6 +13,8 @@ class Scheme(Frozen):
 
     symmetric: bool = True
     """The tensors' grids are centred on 0."""
+    unsigned: bool = False
+    """But a tensor that is never negative has all its steps above 0."""
     symmetric_weights: bool = True
     per_channel: bool = True
     """Of the weights."""
@@ -26,6 +28,8 @@ class Scheme(Frozen):
     """Ops whose input's range is cut off at this magnitude."""
     fuses_attention: bool = False
     """It is one layer, which rounds only its Softmax's input and result."""
+    has_gelu: bool = False
+    """Its QDQ models have each Gelu as one node, since the chip lacks Erf."""
     wide_ends: bool = False
     """Behind the last layers with weights, tensors have 16 bits or more."""
     wide: str = "none"
@@ -35,6 +39,10 @@ class Scheme(Frozen):
     by_extremes: str | None = None
     """The calibrator that takes each tensor's extremes, if the usual one does not."""
     source: Source | None = None
+
+    def is_centred(self, low: float) -> bool:
+        """The grid of a tensor with this lowest value."""
+        return self.symmetric and not (self.unsigned and low >= 0)
 
     def for_widening(self) -> "Scheme":
         """A residual Add can leave its layer and take 16 bits alone, which spares doubling the layer's weights."""

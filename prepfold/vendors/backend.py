@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ class CompileJob(Frozen):
     """The model and the settings."""
     nodes: Sequence[str]
     outputs: Sequence[str]
+    shapes: Sequence[Sequence[int] | None]
+    """Of the outputs, where they are static. Some tools give them more axes."""
     calibration: Sequence[Blob] = ()
     samples: Sequence[Blob] = ()
     """To simulate: each an .npz with the inputs in their order."""
@@ -52,7 +55,10 @@ class ToolchainRun:
         """The simulator's, for each sample, as floats in the graph's own shapes."""
         for path in self.simulations:
             with np.load(path) as arrays:
-                yield dict(zip(self.job.outputs, arrays.values(), strict=True))
+                found = zip(self.job.outputs, arrays.values(), self.job.shapes, strict=True)
+                yield {
+                    name: x if shape is None or x.size != prod(shape) else x.reshape(shape) for name, x, shape in found
+                }
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,8 @@ class Vendor:
     usual_source: Callable[[Chip | None], Mapping[str, str]] = lambda chip: _PACKED_BYTES
     check_source: Callable[[Description], None] = lambda d: None
     """Raises InputError for frames that its runtime never takes."""
+    padded: Callable[[Array, Description], Array] = lambda frame, d: frame
+    """A frame as its input stage reads it from memory."""
     frame_notes: Callable[[Description, Chip], Iterable[str]] = lambda d, chip: ()
     calibration: Callable[[Chip], CalibrationFormat] = lambda chip: CalibrationFormat()
     native_buffer: Callable[[Array, Chip | None, Attributes, Callable[[], Interval]], NativeBuffer] | None = None
@@ -144,6 +146,8 @@ class Vendor:
     """Its settings can keep chosen nodes in 16 bits."""
     takes_ranges: bool = False
     """Its settings can give a tensor's range."""
+    reads_qdq: bool = False
+    """It has no calibrator, and gets a QDQ model with all that the plan says."""
     takes_sizes: bool = False
     """One artifact may take several shapes. It then takes neither of the above."""
     widening_calibrators: tuple[str, ...] = ()
@@ -152,7 +156,8 @@ class Vendor:
     def settings(self, spec: ModelSpec) -> Settings:
         require(self.takes_wide or not spec.plan.wide, "the model asks for nodes in 16 bits, which its tool cannot do")
         require(self.takes_sizes or not spec.sizes, "the model has several shapes, and its tool takes one")
-        require(self.takes_ranges or not spec.plan.ranges, "the model brings ranges, which its tool does not take")
+        takes_ranges = self.takes_ranges or self.reads_qdq
+        require(takes_ranges or not spec.plan.ranges, "the model brings ranges, which its tool does not take")
         return self.write(spec)
 
 

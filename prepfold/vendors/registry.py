@@ -36,6 +36,10 @@ def vendor_of(chip: Chip | None) -> Vendor:
     return vendors()[chip.vendor] if chip and chip.vendor else NO_VENDOR
 
 
+def model_suffix(chip: Chip) -> str:
+    return chip.model_suffix or vendor_of(chip).model_suffix
+
+
 def backend_of(chip: Chip) -> Backend | None:
     return vendor_of(chip).backend(chip)
 

@@ -46,3 +46,8 @@ def for_each_input(entries: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if len(entries) > 1:
         fields["inputs"] = list(entries)
     return fields
+
+
+def plain_ranges(ranges: Mapping[str, Sequence[float]]) -> dict[str, tuple[float, ...]]:
+    """For a script: as short as float32 allows, and without the empty ones."""
+    return {name: tuple(float(f"{each:.7g}") for each in span) for name, span in ranges.items() if span[1] > span[0]}

@@ -30,9 +30,8 @@ def read(stem: str) -> dict[str, str]:
 
 
 def write(stem: str, record: dict[str, str]) -> None:
-    (FOLDER / f"{stem}.txt").write_text(
-        "".join(f"{key}: {record[key]}\n" for key in ("compiler", *CASES) if key in record)
-    )
+    keys = dict.fromkeys(key for key in ("compiler", *CASES, *record) if key in record)
+    (FOLDER / f"{stem}.txt").write_text("".join(f"{key}: {record[key]}\n" for key in keys))
 
 
 def foreseen(graph: Graph, target: Target) -> str:

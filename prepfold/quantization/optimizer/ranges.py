@@ -84,7 +84,8 @@ def _side(own: Sensitivity, side: int, margin: float, stays_whole: bool) -> _Sid
 
 
 def _rounding(model: QuantizedGraph, own: Sensitivity, lows: Array, highs: Array) -> Array:
-    steps = np.maximum(-lows, highs) / 127 if model.scheme.symmetric else (highs - lows) / STEPS
+    is_centred = np.where(lows < 0, model.scheme.is_centred(-1), model.scheme.is_centred(0))
+    steps = np.where(is_centred, np.maximum(-lows, highs) / 127, (highs - lows) / STEPS)
     # Each channel's noise is dear to work out for every pair of ends, and is smooth in the step.
     some = np.geomspace(max(steps.min(), 1e-6 * steps.max(), 1e-30), max(steps.max(), 1e-29), 24)
     return np.asarray(steps**2 * np.interp(steps, some, own.rounding(some) / some**2))
