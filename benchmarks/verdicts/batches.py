@@ -12,9 +12,12 @@ import onnx
 import onnx.compose
 
 from benchmarks.toolchains import Compiler, Tensors
+from prepfold.caching.keys import digest
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
+from prepfold.quantization import qdq
 from prepfold.results import CompiledLayer, CompilerReport
+from prepfold.vendors.registry import vendor_of
 
 CACHE = Path.home() / ".cache/prepfold/compiled"
 """By the interpreter's path, the chip and the model. Empty it after upgrading a toolkit in place."""
@@ -70,7 +73,10 @@ class BatchCompiler(Compiler):
     def _file(self, model: onnx.ModelProto) -> Path:
         # A pickle names the modules of its classes, and does not load once they move.
         modules = Measured.__module__, CompilerReport.__module__
-        key = repr((modules, self.python, self.target.chip, self.simulating, workarounds(model), model.opset_import))
+        how = self.python, self.target.chip, self.simulating
+        if vendor_of(self.target).reads_qdq:
+            how += (digest((self.target.scheme, Path(qdq.__file__))),)
+        key = repr((modules, *how, workarounds(model), model.opset_import))
         return CACHE / hashlib.sha256(key.encode() + model.graph.SerializeToString()).hexdigest()
 
     def _together(self, models: Sequence[onnx.ModelProto]) -> Iterator[Measured]:

@@ -22,6 +22,7 @@ from prepfold.quantization.simulator import Simulator
 from prepfold.quantization.statistics import Collector, over_all
 from prepfold.targets.findings import Judged
 from prepfold.targets.target import Target
+from prepfold.vendors.registry import read_target, vendor_of
 
 COMMON = [
     *[
@@ -67,7 +68,10 @@ def model_for(name: str, chip: str) -> onnx.ModelProto:
     if name in records.CASES:
         return records.model_for(name, chip)
     _, seed, number = name.split()
-    return horizon_cases.model_of({0: resizes(int(seed), int(number) + 1)[name]})
+    model = horizon_cases.model_of({0: resizes(int(seed), int(number) + 1)[name]})
+    if vendor_of(read_target(chip)[0]).reads_qdq:  # For scales by channel. These nodes mean the same in both.
+        model.opset_import[0].version = 13
+    return model
 
 
 def foreseen(model: onnx.ModelProto, target: Target) -> str:
@@ -102,7 +106,7 @@ def verdict(model: onnx.ModelProto, result: Measured, target: Target) -> str:
 def _decibels(right: np.ndarray, other: np.ndarray) -> float:
     if other.size != right.size:
         return 0
-    error = np.sum((np.nan_to_num(other).reshape(right.shape) - right) ** 2)
+    error = np.sum((np.nan_to_num(other).astype(float).reshape(right.shape) - right) ** 2)
     return min(10 * np.log10(np.sum(right**2) / max(error, 1e-30)), 99)
 
 

@@ -16,6 +16,7 @@ from prepfold.passes.fit_fp16 import fit_fp16
 from prepfold.passes.folding import move_preprocessing
 from prepfold.passes.job import Job
 from prepfold.passes.plain_names import plain_names
+from prepfold.passes.rewrites.activation_defaults import ActivationDefaults
 from prepfold.passes.rewrites.attention_gain import AttentionGain
 from prepfold.passes.rewrites.blocks import Blocks
 from prepfold.passes.rewrites.cancel_transposes import CancelTransposes
@@ -88,6 +89,7 @@ LOWERING = [
     Step("line-convs", LineConvs),
     Step("windows", Windows),
     Step("blocks", Blocks),
+    Step("activation-defaults", ActivationDefaults),
     Step("pointwise", Pointwise),
     Step("ranks", Ranks),
     Step("cancel-transposes", CancelTransposes),

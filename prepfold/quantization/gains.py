@@ -20,9 +20,13 @@ def with_gains_folded(graph: Graph) -> Graph:
         elif (
             node.kind == "BatchNormalization" and node not in folded and (affine := _affine(graph, node, node.input(0)))
         ):
-            shape = (-1, *[1] * (len(b.shape(node.input(0))) - 2))
-            gain, bias = (b.like(node.input(0), each.reshape(shape)) for each in affine)
-            b.bind(b.op("Add", b.op("Mul", node.input(0), gain), bias), node.output)
+            x, rank = node.input(0), len(b.shape(node.input(0)))
+            gain, bias = (b.like(x, each) for each in affine)
+            if rank == 2:
+                b.bind(b.op("Gemm", x, np.diag(gain), bias), node.output)
+            else:
+                weights = gain.reshape(-1, *[1] * (rank - 1))
+                b.bind(b.op("Conv", x, weights, bias, group=len(gain), kernel_shape=[1] * (rank - 2)), node.output)
         if b.nodes:
             edits[node] = b
     return apply_edits(graph, edits) if edits else graph

@@ -20,7 +20,7 @@ net = None
 for _ in sys.stdin:
     fed = dict(numpy.load("fed.npz"))
     if net is None:  # That call also chooses the chip's library, but takes a second to load the model each time.
-        given = list(model_inference(fed, sys.argv[1], dump_all=False).values())
+        given = model_inference(fed, sys.argv[1], dump_all=False)
         if sys.argv[1].endswith(".bmodel"):
             model = sys.modules["pyruntime_bm"].Model(sys.argv[1], 0, "")
             net = model.Net(model.networks[0])
@@ -30,8 +30,8 @@ for _ in sys.stdin:
         for each in net.inputs:
             each.data.reshape(-1)[:] = (fed[each.name] if len(fed) > 1 else next(iter(fed.values()))).ravel()
         net.forward()
-        given = [each.data for each in net.outputs]
-    numpy.savez("given.npz", *given)
+        given = {each.name: each.data for each in net.outputs}
+    numpy.savez("given.npz", list(given), *given.values())
     os.write(int(sys.argv[2]), b".")
 """
 _LAYER = re.compile(r'= "tpu\.(\w+)"(.*) loc\((#loc\d*)\)$', re.MULTILINE)
@@ -72,6 +72,13 @@ def simulator(job: dict[str, Any], binary: Path) -> Any:
         process.stdin.write(b"\n")
         if not os.read(answers, 1):
             raise RuntimeError(f"model_runner ended with status {process.wait()}")
-        return list(np.load(binary.with_name("given.npz")).values())
+        names, *values = np.load(binary.with_name("given.npz")).values()
+        given = {_owner(str(name), job["outputs"]): each for name, each in zip(names, values)}  # noqa: B905
+        return [given[name] for name in job["outputs"]]
 
     return simulate
+
+
+def _owner(name: str, outputs: list[str]) -> str:
+    """The tool has an order of its own, and appends to a name: the op's type, and often more."""
+    return max((each for each in outputs if name.startswith(each)), key=len, default=name)

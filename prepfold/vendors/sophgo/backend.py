@@ -56,7 +56,11 @@ BACKEND = Backend(
     installing="It needs Python 3.10, and does not start as it is shipped. In prepfold's sources, "
     "`toolchains/install-sophgo sophgo` makes a working one; then give --toolchain sophgo/bin/python.",
     adapter=Path(__file__).with_name("adapter.py"),
-    arguments=lambda job: {"script": job.spec.file, "inputs": [port.name for port in job.spec.ports]},
+    arguments=lambda job: {
+        "script": job.spec.file,
+        "inputs": [port.name for port in job.spec.ports],
+        "outputs": job.outputs,
+    },
     artifact=artifact_name,
     is_whole=_is_whole,
     read=_read,
