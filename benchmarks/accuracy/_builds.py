@@ -22,6 +22,7 @@ import prepfold
 from benchmarks.accuracy import _metrics, _subjects
 from benchmarks.accuracy._subjects import Subject
 from benchmarks.detections import open_session
+from prepfold.vendors.registry import model_suffix, read_target
 
 SECONDS = 3600
 BUILD = """
@@ -38,6 +39,17 @@ rknn.init_runtime()
 for number, frame in enumerate(np.load(f"{scratch}/frames.npy")):
     np.savez(f"{scratch}/{number}.npz", *rknn.inference([frame[None]]))
 """
+SIMULATE_OTHERS = """
+import json, os, runpy, shutil, sys, numpy as np
+from pathlib import Path
+adapter, job, scratch = runpy.run_path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
+os.chdir(scratch)
+built = adapter["build"](job) if job["vendor"] == "qnn" else Path(shutil.copy(job["artifact"], scratch))
+simulate = adapter["simulator"](job, built)
+for number, frame in enumerate(np.load("frames.npy")):
+    np.savez(f"{number}.npz", *simulate([frame[None].transpose(0, 3, 1, 2) if job["vendor"] == "nncase" else frame[None]]))
+"""
+"""The vendor's simulator on the file that was built. Qualcomm's runs only what it has just compiled."""
 
 
 def digest(parts: Iterable[bytes]) -> str:
@@ -78,15 +90,28 @@ def run(command: list, log: Path) -> subprocess.CompletedProcess:
 
 def simulated(report: dict, frames: np.ndarray, python: str, log: Path) -> Iterator[list[np.ndarray]]:
     """The original model's outputs for each frame, from the script and the tail that the build left."""
-    names = [each.name for each in onnx.load(report["output"]).graph.output]
+    body, vendor = onnx.load(report["output"]).graph, report["settings"]["vendor"]
+    names, script = [each.name for each in body.output], Path(report["settings"]["file"])
+    shapes = [[dim.dim_value or -1 for dim in each.type.tensor_type.shape.dim] for each in body.output]
+    command = [python, "-c", SIMULATE, script]
+    if vendor != "rknn":
+        job = {"vendor": vendor, "folder": str(script.parent), "script": script.name, "artifact": report["artifact"]}
+        job |= {"inputs": [body.input[0].name], "outputs": names}
+        command = [
+            python,
+            "-c",
+            SIMULATE_OTHERS,
+            Path(prepfold.__path__[0], "vendors", vendor, "adapter.py"),
+            json.dumps(job),
+        ]
     tail = report["tail"] and open_session(report["tail"])
     with tempfile.TemporaryDirectory() as scratch:
         np.save(f"{scratch}/frames.npy", frames)
-        if run([python, "-c", SIMULATE, report["settings"]["file"], scratch], log).returncode:
+        if run([*command, scratch], log).returncode:
             raise subprocess.SubprocessError(f"the script failed; see {log}")
         for number in range(len(frames)):
             with np.load(f"{scratch}/{number}.npz") as stored:
-                outputs = list(stored.values())
+                outputs = [each.reshape(shape) for each, shape in zip(stored.values(), shapes, strict=True)]
             if tail:
                 handed = dict(zip(names, outputs, strict=True))
                 outputs = tail.run(None, {each.name: handed[each.name] for each in tail.get_inputs()})
@@ -107,7 +132,7 @@ def judge(subject: Subject, report: dict, python: str, log: Path) -> dict:
 def built(subject: Subject, flags: list, folder: Path, python: str) -> dict:
     """The exit code, the report, and prepfold's own peak of memory in MB."""
     shutil.rmtree(folder / "build", ignore_errors=True)
-    output = folder / "build" / ("model.bin" if "horizon" in str(flags) else "model.rknn")
+    output = folder / "build" / f"model{model_suffix(read_target(str(flags[flags.index('--target') + 1]))[0])}"
     command = [sys.executable, "-c", BUILD, folder / "peak", "build", subject.model, "-o", output, "--json"]
     done = run([*command, "--toolchain", python, *subject.described(), *flags], folder / "build.log")
     if done.returncode not in (0, 1) or not done.stdout:

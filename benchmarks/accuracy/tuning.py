@@ -2,7 +2,8 @@
 
 Each row is MODEL:CHIP:WAY. A way is `prepfold`; `normal`, `kl_divergence`, `mmse` or `auto_hybrid` of RKNN; or `nncf`,
 which needs that package and runs in onnxruntime, with a scheme that is kinder than any chip's. `prepfold-12` and
-`normal-12` calibrate on the 12 COCO pictures alone.
+`normal-12` calibrate on the 12 COCO pictures alone. For Sophgo, Qualcomm and Canaan, `vendor` is the uncut model with
+the calibrator that the vendor's own instructions use.
 """
 
 import argparse
@@ -19,7 +20,9 @@ import onnx
 from benchmarks.accuracy._builds import add_arguments, built, judged, product_digest, remembered
 from benchmarks.accuracy._subjects import Subject, subject_of
 from benchmarks.detections import open_session
+from prepfold.vendors.registry import read_target
 
+USUAL = {"sophgo": "kl", "qnn": "onnxruntime", "nncase": "Kld"}
 CALIBRATOR = """
 extends = "{chip}"
 
@@ -68,8 +71,11 @@ def measured(args: argparse.Namespace, product: str, row: str) -> list[str]:
         pictures = sorted((args.corpus / "photos/calibration").iterdir())
     (folder / "dataset.txt").write_text("".join(f"{each.resolve()}\n" for each in pictures))
     target, flags = chip, [] if way.startswith("prepfold") else ["--no-tune", "--timeout", "3000"]
+    if way == "vendor":
+        flags += ["--cut", "none", "--min-agreement", "0"]
     if not way.startswith(("prepfold", "normal")):
-        (target := folder / "chip.toml").write_text(CALIBRATOR.format(chip=chip, way=way))
+        calibrator = USUAL[read_target(chip)[0].vendor] if way == "vendor" else way
+        (target := folder / "chip.toml").write_text(CALIBRATOR.format(chip=chip, way=calibrator))
     flags += ["--target", target, "--calibration", folder / "dataset.txt"]
     try:
         result = remembered(folder / "build.json", product, partial(built, subject, flags, folder, args.python))

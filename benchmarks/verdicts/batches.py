@@ -92,6 +92,11 @@ class BatchCompiler(Compiler):
             for start in range(0, len(models), step):
                 yield from self._together(models[start : start + step])
             return
+        parted = {int(owner[1]) for owner, each in layers if owner and each in whole.on_cpu}
+        if parted and self.simulating:  # CV181x's runtime mixes up the tensors of cases that are parted by the CPU.
+            others = self._together([each for number, each in enumerate(models) if number not in parted])
+            yield from (self._alone(each) if number in parted else next(others) for number, each in enumerate(models))
+            return
         for number in range(len(models)):
             own, prefix = tuple(each for owner, each in layers if owner and int(owner[1]) == number), f"case{number}_"
             outputs = {
