@@ -47,7 +47,8 @@ os.chdir(scratch)
 built = adapter["build"](job) if job["vendor"] == "qnn" else Path(shutil.copy(job["artifact"], scratch))
 simulate = adapter["simulator"](job, built)
 for number, frame in enumerate(np.load("frames.npy")):
-    np.savez(f"{number}.npz", *simulate([frame[None].transpose(0, 3, 1, 2) if job["vendor"] == "nncase" else frame[None]]))
+    fed = frame.transpose(2, 0, 1) if job["vendor"] == "nncase" else frame
+    np.savez(f"{number}.npz", *simulate([fed[None]]))
 """
 """The vendor's simulator on the file that was built. Qualcomm's runs only what it has just compiled."""
 

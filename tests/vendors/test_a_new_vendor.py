@@ -46,7 +46,11 @@ def test_it_builds_and_tunes_with_no_figure_for_cost():
 
 
 def test_no_vendor_is_named_outside_its_folder():
-    names = re.compile(r"rknn|rockchip|horizon\b|hb_mapper|aipp|ascend\b|\batc|\bsvp|ss928|\btnn|\.om\b|bpu", re.I)
+    names = re.compile(
+        r"rknn|rockchip|horizon\b|hb_mapper|aipp|ascend\b|\batc|\bsvp|ss928|\btnn|\.om\b|bpu"
+        r"|sophgo|tpu.mlir|qualcomm|hexagon|\bqnn|nncase|k230",
+        re.I,
+    )
     package = ROOT / "prepfold"
     files = (each for each in package.rglob("*.*") if not {"vendors", "__pycache__"} & set(each.parts))
     lines = (line for each in files for line in each.read_text(encoding="utf-8").splitlines())
