@@ -18,6 +18,7 @@ from prepfold.passes.job import Job
 from prepfold.passes.plain_names import plain_names
 from prepfold.passes.rewrites.activation_defaults import ActivationDefaults
 from prepfold.passes.rewrites.attention_gain import AttentionGain
+from prepfold.passes.rewrites.batch_norms import BatchNorms
 from prepfold.passes.rewrites.blocks import Blocks
 from prepfold.passes.rewrites.cancel_transposes import CancelTransposes
 from prepfold.passes.rewrites.conv_defaults import ConvDefaults
@@ -83,6 +84,7 @@ LOWERING = [
     Step("approximate-weights", approximate_weights),
     Step("roots", Roots),
     Step("norms", Norms),
+    Step("batch-norms", BatchNorms),
     Step("softmax", Softmax),
     Step("reductions", Reductions),
     Step("running-sums", RunningSums),

@@ -1,9 +1,11 @@
 """What a compiler does before it quantizes: it folds the gains and biases behind a Conv into its weights."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from prepfold.errors import Refusal
 from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.build import apply_edits
 from prepfold.graph.ops import ARITHMETIC
@@ -17,19 +19,23 @@ def with_gains_folded(graph: Graph) -> Graph:
         b = Builder(graph, node.output)
         if node.kind == "Conv" and has_weights(graph, node):
             folded.update(_fold(b, node))
-        elif (
-            node.kind == "BatchNormalization" and node not in folded and (affine := _affine(graph, node, node.input(0)))
-        ):
-            x, rank = node.input(0), len(b.shape(node.input(0)))
-            gain, bias = (b.like(x, each) for each in affine)
-            if rank == 2:
-                b.bind(b.op("Gemm", x, np.diag(gain), bias), node.output)
-            else:
-                weights = gain.reshape(-1, *[1] * (rank - 1))
-                b.bind(b.op("Conv", x, weights, bias, group=len(gain), kernel_shape=[1] * (rank - 2)), node.output)
+        elif node.kind == "BatchNormalization" and node not in folded:
+            with suppress(Refusal):
+                b.bind(as_layer(b, node), node.output)
         if b.nodes:
             edits[node] = b
     return apply_edits(graph, edits) if edits else graph
+
+
+def as_layer(b: Builder, norm: Node) -> str:
+    """A BatchNormalization as a depthwise Conv, or as a Gemm if it has no pixels."""
+    x = norm.input(0)
+    if (affine := _affine(b.graph, norm, x)) is None:
+        raise Refusal("its statistics or its channels are not constant")
+    (gain, bias), rank = (b.like(x, each) for each in affine), len(b.shape(x))
+    if rank == 2:
+        return b.op("Gemm", x, np.diag(gain), bias)
+    return b.op("Conv", x, gain.reshape(-1, *[1] * (rank - 1)), bias, group=len(gain), kernel_shape=[1] * (rank - 2))
 
 
 def _fold(b: Builder, conv: Node) -> list[Node]:

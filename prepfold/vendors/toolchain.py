@@ -127,7 +127,7 @@ class Toolchain:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if missing := re.search(r"ModuleNotFoundError: .*", text):
             raise InputError(f"{self._launcher.name} is incomplete ({missing[0]}). {self.backend.installing}")
-        error, is_simulators_fault = _ending(status, text, seconds) or report.error, _SIMULATING in text
+        error, is_simulators_fault = _ending(status, text, seconds, report.error), _SIMULATING in text
         self.was_cut_short |= status in (None, "", f"-{signal.SIGKILL:d}") or bool(_NO_MEMORY.search(text))
         if is_simulators_fault:
             error = f"the simulator fails: {error}"
@@ -200,15 +200,15 @@ def _stop(process: "subprocess.Popen[bytes]", channel: socket.socket) -> None:
     process.wait()
 
 
-def _ending(status: str | None, log: str, seconds: float) -> str | None:
-    """How the compiler was stopped or died, if it did."""
+def _ending(status: str | None, log: str, seconds: float, said: str | None) -> str | None:
+    """What the compiler `said`, or how it was stopped."""
     if status is None:
         return f"it did not finish within {seconds:g} s"
     if _NO_MEMORY.search(log):
         return "it ran out of memory, of which it may take a third"
     if status.startswith("-"):
-        return f"it died of {signal.Signals(-int(status)).name}"
-    return None
+        return f"it died of {signal.Signals(-int(status)).name} ({said})"
+    return said
 
 
 def _more_room() -> str:

@@ -12,7 +12,7 @@ from prepfold.graph.build import END
 from prepfold.graph.parameters import required_value, slice_bounds, window_pads
 from prepfold.passes.driver import Draft, Rewrite
 from prepfold.passes.rewrites.conditions import require_finite
-from prepfold.targets.verdicts import Price
+from prepfold.targets.verdicts import ILLEGAL, Price
 
 Corner = tuple[int, int]
 
@@ -22,7 +22,8 @@ class FuseFocus(Rewrite):
 
     def is_called_for(self, graph: Graph, node: Node) -> bool:
         stem = _stem(graph, node)
-        return stem is not None and not self.job.target.price(graph, [*stem.slices, node]).legal
+        verdicts = (self.job.target.judge(graph, each) for each in (*stem.slices, node)) if stem else ()
+        return any(each and each.status in (*ILLEGAL, "undocumented") for each in verdicts)
 
     def drafts(self, graph: Graph, node: Node) -> Iterator[Draft]:
         if (conv := graph.sole_consumer(node.output)) and _absorbs(graph, conv):
