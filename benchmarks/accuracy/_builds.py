@@ -46,9 +46,9 @@ adapter, job, scratch = runpy.run_path(sys.argv[1]), json.loads(sys.argv[2]), sy
 os.chdir(scratch)
 built = adapter["build"](job) if job["vendor"] == "qnn" else Path(shutil.copy(job["artifact"], scratch))
 simulate = adapter["simulator"](job, built)
-for number, frame in enumerate(np.load("frames.npy")):
+for number, frame in enumerate(np.load(f"{scratch}/frames.npy")):
     fed = frame.transpose(2, 0, 1) if job["vendor"] == "nncase" else frame
-    np.savez(f"{number}.npz", *simulate([fed[None]]))
+    np.savez(f"{scratch}/{number}.npz", *simulate([fed[None]]))
 """
 """The vendor's simulator on the file that was built. Qualcomm's runs only what it has just compiled."""
 

@@ -47,7 +47,7 @@ def as_qdq(graph: Graph, scheme: Scheme, plan: Plan) -> Graph:
             part.output for node in graph.body.nodes if node.kind == "Div" for part in norm_ending_in(graph, node)[1]
         }
     graph = with_gains_folded(_with_gelus(model) if scheme.has_gelu else graph)
-    writer = _Writer(graph, scheme, {**plan.extremes, **plan.ranges}, wide)
+    writer = _Writer(graph, scheme, _ranges(graph, plan), wide)
     for name in graph.inputs:
         writer.take_input(name)
     for node in graph.body.nodes:
@@ -56,6 +56,19 @@ def as_qdq(graph: Graph, scheme: Scheme, plan: Plan) -> Graph:
     if any(node.domain == _EXTENSIONS for node in result.nodes) and _EXTENSIONS not in graph.opsets:
         result = result.with_header(lambda header: header.opset_import.add(domain=_EXTENSIONS, version=1))
     return result.with_header(lambda header: header.graph.ClearField("value_info"))
+
+
+def _ranges(graph: Graph, plan: Plan) -> dict[str, tuple[float, float]]:
+    """In front of a bias, a tensor need hold no more than what the sum's range keeps."""
+    ranges = {**plan.extremes, **plan.ranges}
+    for name, (low, high) in plan.ranges.items():
+        if add := graph.made_by(name, "Add"):
+            for source, other in (add.inputs, add.inputs[::-1]):
+                bias = graph.value(other)
+                if bias is not None and source in ranges and source not in plan.ranges and graph.sole_consumer(source):
+                    least, most = ranges[source]
+                    ranges[source] = max(least, low - float(bias.max())), min(most, high - float(bias.min()))
+    return ranges
 
 
 def _with_gelus(model: QuantizedGraph) -> Graph:
