@@ -112,5 +112,7 @@ def test_the_compiler_takes_the_plans_ranges(chip):
     model = net.model(net.op("Conv", x, f32(*[0] * 4, 1, *[0] * 4).reshape(1, 1, 3, 3), pads=[1] * 4))
     feeds = {"image": np.linspace(-1, 1, 256, dtype=np.float32).reshape(1, 1, 16, 16)}
     graph = Plan(ranges={"inner": (-0.5, 0.5)}).stored_in(infer(from_proto(model)))
-    [outputs] = toolchains.simulated(graph, toolchain(chip), chip, [feeds], [feeds])
-    assert np.abs(next(iter(outputs.values())) - (2 * feeds["image"]).clip(-0.5, 0.5)).max() < 0.03
+    with toolchains.Compiler(toolchain(chip), chip) as compiler:
+        result = compiler.simulate(graph, [feeds], [feeds])
+    assert {each.device for each in result.report.layers} == {"npu"}
+    assert np.abs(next(iter(result.outputs[0].values())) - (2 * feeds["image"]).clip(-0.5, 0.5)).max() < 0.03
