@@ -40,17 +40,16 @@ for number, frame in enumerate(np.load(f"{scratch}/frames.npy")):
     np.savez(f"{scratch}/{number}.npz", *rknn.inference([frame[None]]))
 """
 SIMULATE_OTHERS = """
-import json, os, runpy, shutil, sys, numpy as np
-from pathlib import Path
+import json, os, runpy, sys, numpy as np
 adapter, job, scratch = runpy.run_path(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
 os.chdir(scratch)
-built = adapter["build"](job) if job["vendor"] == "qnn" else Path(shutil.copy(job["artifact"], scratch))
+built = None if job["vendor"] == "nncase" else adapter["build"](job)
 simulate = adapter["simulator"](job, built)
 for number, frame in enumerate(np.load(f"{scratch}/frames.npy")):
     fed = frame.transpose(2, 0, 1) if job["vendor"] == "nncase" else frame
     np.savez(f"{scratch}/{number}.npz", *simulate([fed[None]]))
 """
-"""The vendor's simulator on the file that was built. Qualcomm's runs only what it has just compiled."""
+"""The vendor's simulator on the file that was built, or on what the script has just built again."""
 
 
 def digest(parts: Iterable[bytes]) -> str:
@@ -98,6 +97,7 @@ def simulated(report: dict, frames: np.ndarray, python: str, log: Path) -> Itera
     if vendor != "rknn":
         job = {"vendor": vendor, "folder": str(script.parent), "script": script.name, "artifact": report["artifact"]}
         job |= {"inputs": [body.input[0].name], "outputs": names}
+        job["simulating"] = Path(prepfold.__path__[0], "vendors/sophgo/simulating.py").read_text()
         command = [
             python,
             "-c",
@@ -145,7 +145,7 @@ def judged(subject: Subject, report: dict, folder: Path, python: str) -> dict:
     if not report.get("settings") or not report.get("artifact"):
         raise subprocess.SubprocessError(f"no script was left: {report.get('problem')}")
     sources = [Path(module.__file__).read_bytes() for module in (_metrics, _subjects)]
-    key = digest([*sources, python.encode(), build_digest(folder / "build").encode()])
+    key = digest([*sources, python.encode(), b"%d" % len(subject.tests), build_digest(folder / "build").encode()])
     return remembered(folder / "judge.json", key, partial(judge, subject, report, python, folder / "judge.log"))
 
 

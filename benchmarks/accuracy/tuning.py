@@ -62,6 +62,7 @@ def measured(args: argparse.Namespace, product: str, row: str) -> list[str]:
     name, chip, way = row.split(":")
     subject, folder = subject_of(name, args.corpus, args.classifiers), args.work.resolve() / row.replace(":", "-")
     folder.mkdir(parents=True, exist_ok=True)
+    subject = replace(subject, tests=subject.tests[: args.pictures])
     if way == "nncf":
         result = remembered(folder / "build.json", "", partial(with_nncf, subject, folder))
         loss = judged_in_onnxruntime(subject, folder)
@@ -95,6 +96,7 @@ def measured(args: argparse.Namespace, product: str, row: str) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_arguments(parser)
+    parser.add_argument("--pictures", type=int, help="judge on no more, for a slow simulator")
     parser.add_argument("rows", nargs="+", metavar="MODEL:CHIP:WAY")
     args = parser.parse_args()
     print("| Model | Chip | Way | Points lost | Metric | Traffic | Seconds | Of the first compile | MB | Exit code |")

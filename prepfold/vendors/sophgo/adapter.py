@@ -13,27 +13,6 @@ from typing import Any
 import numpy as np
 import tpu_mlir  # noqa: F401, since it sets the library path that the simulator's process needs.
 
-_SIMULATOR = """
-import os, sys, numpy
-from tpu_mlir.python.tools.model_runner import model_inference
-net = None
-for _ in sys.stdin:
-    fed = dict(numpy.load("fed.npz"))
-    if net is None:  # That call also chooses the chip's library, but takes a second to load the model each time.
-        given = model_inference(fed, sys.argv[1], dump_all=False)
-        if sys.argv[1].endswith(".bmodel"):
-            model = sys.modules["pyruntime_bm"].Model(sys.argv[1], 0, "")
-            net = model.Net(model.networks[0])
-        else:
-            net = sys.modules["pyruntime_cvi"].Model(sys.argv[1], output_all_tensors=False)
-    else:
-        for each in net.inputs:
-            each.data.reshape(-1)[:] = (fed[each.name] if len(fed) > 1 else next(iter(fed.values()))).ravel()
-        net.forward()
-        given = {each.name: each.data for each in net.outputs}
-    numpy.savez("given.npz", list(given), *given.values())
-    os.write(int(sys.argv[2]), b".")
-"""
 _LAYER = re.compile(r'= "tpu\.(\w+)"(.*) loc\((#loc\d*)\)$', re.MULTILINE)
 
 # As it is shipped it does not start on most systems, which is no fault of the model's.
@@ -62,7 +41,7 @@ def build(job: dict[str, Any]) -> Path:
 def simulator(job: dict[str, Any], binary: Path) -> Any:
 
     answers, theirs = os.pipe()
-    command = [sys.executable, "-c", _SIMULATOR, binary.name, str(theirs)]
+    command = [sys.executable, "-c", job["simulating"], binary.name, str(theirs)]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, cwd=binary.parent, pass_fds=[theirs], bufsize=0)
     os.close(theirs)
 

@@ -60,6 +60,7 @@ BACKEND = Backend(
         "script": job.spec.file,
         "inputs": [port.name for port in job.spec.ports],
         "outputs": job.outputs,
+        "simulating": Path(__file__).with_name("simulating.py").read_text("utf-8"),
     },
     artifact=artifact_name,
     is_whole=_is_whole,
