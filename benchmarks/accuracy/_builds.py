@@ -97,7 +97,8 @@ def simulated(report: dict, frames: np.ndarray, python: str, log: Path) -> Itera
     if vendor != "rknn":
         job = {"vendor": vendor, "folder": str(script.parent), "script": script.name, "artifact": report["artifact"]}
         job |= {"inputs": [body.input[0].name], "outputs": names}
-        job["simulating"] = Path(prepfold.__path__[0], "vendors/sophgo/simulating.py").read_text()
+        if vendor == "sophgo":
+            job["simulating"] = Path(prepfold.__path__[0], "vendors/sophgo/simulating.py").read_text()
         command = [
             python,
             "-c",

@@ -1,7 +1,7 @@
 """Run by the interpreter that has tpu-mlir, with its library path: `simulating.py MODEL DESCRIPTOR`.
 
 For each line of input it answers fed.npz by given.npz. BM1684X's simulator takes 15 s for a picture of YOLOX-nano,
-and the interpreter of the lowered graph under one. So that takes over, if both agree on the first picture.
+and the interpreter of the lowered graph 2.5. So that takes over, if both agree on the first picture. CV18xx's is quick.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ def on_chip(model: str, fed: dict[str, Any]) -> Any:
 
 
 def interpreter(model: str) -> Any:
-    lowered = next(Path(model).parent.glob("model_*_tpu.mlir"), None)
-    if lowered is None:
+    if not model.endswith(".bmodel"):
         return None
+    lowered = next(Path().glob("model_*_tpu.mlir"))
     pymlir = import_module("pymlir")
     pymlir.set_mem_mode("value_mem")
     module = pymlir.module()
