@@ -48,7 +48,7 @@ class Trial:
     @property
     def is_placed(self) -> bool:
         """The log shows where its layers are."""
-        return self.built and bool(self.run.report.layers)
+        return self.built and (bool(self.run.report.layers) or not self.run.report.places_layers)
 
     def as_attempt(self, chosen: bool) -> Attempt:
         return Attempt(

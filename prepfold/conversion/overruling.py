@@ -33,7 +33,7 @@ def overruled(target: Target, compilation: CompilerReport, findings: Sequence[Fi
     if not compilation.built:
         verdict = Verdict("compiler", "unsupported", f"The build fails: {compilation.error}.", source)
         return [*findings, finding(target, "model", "Model", verdict)]
-    if not compilation.layers:
+    if not compilation.layers and compilation.places_layers:
         verdict = Verdict("compiler", "unknown", "It builds, but the log does not show where the layers are.", source)
         return [*findings, finding(target, "model", "Model", verdict)]
     on_cpu = [layer for layer in compilation.layers if layer.device != "npu"]

@@ -89,6 +89,8 @@ def _build_verdict(result: Build) -> str:
     elif result.cpu_layers:
         place = f"{counted(len(result.cpu_layers), 'layer')} on the CPU"
     built = f"Built {result.artifact} for {target.name} ({target.precision}), {place}."
+    if target.compiler and not target.compiler.places_layers:
+        built = f"Built {result.artifact}, a quantized model for any runtime."
     if result.problem:
         return f"Rejected for {target.name} ({target.precision}): {result.problem}. It is kept as {result.artifact}."
     for each in result.findings:
@@ -122,7 +124,7 @@ def build_rows(result: Build) -> list[tuple[str, str]]:
         "code": ", ".join(filter(None, (*result.runners, result.library))),
         "calibration": result.calibration,
         "log": result.log,
-        "on the CPU": result.artifact and _on_cpu(result),
+        "on the CPU": _on_cpu(result) if result.artifact and compiler and compiler.places_layers else None,
         "estimates": ", ".join(units[key].format(value) for key, value in estimates.items() if key in units),
         "reproducer": piece and f"{piece.file}: {_counted_ops(piece.ops)}, at {abridged(piece.nodes, 8)}",
     }
@@ -217,6 +219,8 @@ def partitioning(each: Partitioning) -> str:
 def compilation(each: CompilerReport) -> str:
     if not each.built:
         return f"{each.tool} {each.version} fails: {each.error}"
+    if not each.places_layers:
+        return f"{each.tool} runs it"
     if not each.layers:
         return f"{each.tool} {each.version} builds it, but its log does not show where the layers are"
     on_npu = sum(layer.device == "npu" for layer in each.layers)

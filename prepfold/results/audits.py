@@ -55,6 +55,8 @@ class CompilerReport:
     """The native size of each input."""
     estimates: dict[str, float] = field(default_factory=dict)
     """The compiler's own, for the whole model: `traffic_kb`, and `cycles` or `latency_us`."""
+    places_layers: bool = True
+    """False where the model is for no chip."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import f32, save_picture
+from support import f32, legalized, noise, ops, save_picture
 
 import prepfold
 from benchmarks import toolchains
@@ -116,3 +116,23 @@ def test_the_compiler_takes_the_plans_ranges(chip):
         result = compiler.simulate(graph, [feeds], [feeds])
     assert {each.device for each in result.report.layers} == {"npu"}
     assert np.abs(next(iter(result.outputs[0].values())) - (2 * feeds["image"]).clip(-0.5, 0.5)).max() < 0.03
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", ["bm1684x", "sm8650"])
+def test_fp16(chip):
+    result = prepfold.build(upsampler(), "m.bin", target=chip, precision="fp16", toolchain=toolchain(chip), **OPTIONS)
+    assert min(each.snr_db for each in result.accuracy.outputs) > 45
+
+
+def test_a_batch_norm_that_the_k230_gets_wrong_and_alphas_that_sophgo_assumes():
+    net = Net(17)
+    x = net.op("HardSigmoid", net.op("Elu", net.conv(net.input([1, 3, 8, 8]), 3, 4)))
+    x = net.op("BatchNormalization", x, net.random(4), net.random(4), net.random(4), np.abs(net.random(4)))
+    model = net.model(net.conv(x, 4, 4))
+    assert "BatchNormalization" not in ops(legalized(model, noise(1, 3, 8, 8), target="k230").model)
+    stated = legalized(model, noise(1, 3, 8, 8), target="cv181x").model.graph.node
+    assert [node.op_type for node in stated if "alpha" in {each.name for each in node.attribute}] == [
+        "Elu",
+        "HardSigmoid",
+    ]

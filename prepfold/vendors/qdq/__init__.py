@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from prepfold.results import CompiledLayer, CompilerReport, Settings
+from prepfold.results import CompilerReport, Settings
 from prepfold.vendors.backend import Backend, CompileJob
 from prepfold.vendors.base import Vendor
 from prepfold.vendors.spec import ModelSpec
@@ -16,9 +16,10 @@ def _write(spec: ModelSpec) -> Settings:
 
 
 def _read(job: CompileJob, log: str) -> CompilerReport:
-    whole = CompiledLayer(name="the model", op_type="Model", device="npu", cycles=0, traffic_kb=0)
     error = log.strip().rpartition("\n")[2][:400]
-    return CompilerReport(tool="onnxruntime", version=None, built=True, error=error, layers=(whole,), input_bytes={})
+    return CompilerReport(
+        tool="onnxruntime", version=None, built=True, error=error, layers=(), input_bytes={}, places_layers=False
+    )
 
 
 _BACKEND = Backend(

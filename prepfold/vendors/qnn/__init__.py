@@ -6,6 +6,7 @@ from pathlib import Path
 
 from prepfold.io.templates import rendered
 from prepfold.results import CompiledLayer, CompilerReport, Settings
+from prepfold.targets.files import Chip
 from prepfold.vendors.backend import Backend, CompileJob
 from prepfold.vendors.base import CalibrationFormat, Vendor
 from prepfold.vendors.spec import ModelSpec
@@ -36,6 +37,11 @@ def _write(spec: ModelSpec) -> Settings:
     )
     command = ("python", str(spec.file or f"{spec.model.stem}.qnn.py"))
     return Settings(vendor="qnn", fields={"soc_model": soc}, text=text, command=command, notes=tuple(notes))
+
+
+def _usual_source(chip: Chip | None) -> dict[str, str]:
+    """In fp16 it reads bytes wrongly."""
+    return {"source_layout": "nhwc", "source_dtype": "float32" if chip and chip.precision == "fp16" else "uint8"}
 
 
 def _artifact(spec: ModelSpec) -> str:
@@ -73,6 +79,7 @@ VENDORS = [
         ".qnn.py",
         _write,
         builds_model=True,
+        usual_source=_usual_source,
         calibration=lambda chip: CalibrationFormat(documented=True),
         fixes={
             "not-dequantized": "Apply (q + offset) * scale, with the figures that the context gives for the tensor."
