@@ -7,8 +7,8 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -22,6 +22,7 @@ from prepfold.caching.keys import digest, own_versions
 from prepfold.caching.packing import Packer, unpacked
 from prepfold.errors import InputError
 from prepfold.io.reading import PathLike
+from prepfold.io.writing import writing
 from prepfold.options import values
 
 T = TypeVar("T")
@@ -113,11 +114,15 @@ class Cache:
                 draft.unlink()
         self._trim(self.folder)
 
-    def locked(self, path: PathLike) -> AbstractContextManager[object]:
+    @contextmanager
+    def locked(self, path: PathLike) -> Iterator[None]:
         """Among all that use this cache, for an output. The lock ends with its process, however that ends."""
-        if not self.folder:
-            return nullcontext()
-        return FileLock(self.folder / "locks" / f"{digest(os.path.realpath(path))}.lock")
+        with ExitStack() as held:
+            if self.folder:
+                lock = self.folder / "locks" / f"{digest(os.path.realpath(path))}.lock"
+                with writing(lock):
+                    held.enter_context(FileLock(lock, mode=0o666))
+            yield
 
     def _trim(self, folder: Path) -> None:
         """What was used longest ago goes first."""

@@ -77,6 +77,8 @@ def build(
     )
     request = merged([Layer({"cut": ("auto",)}), *layers])
     run = replace(request.run, model=os.fspath(model) if isinstance(model, str | os.PathLike) else None)
+    if not run.output:
+        raise InputError("The output has no name. Give -o a file, such as model.bin.")
     for path in run.report:
         check_report_path(path)
     claim_reports(run.report, run.output, run.baseline, run.labels)
