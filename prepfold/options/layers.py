@@ -42,7 +42,9 @@ class Layer:
         """From a file in that folder, where its paths start."""
         keys = [spelt(key) for key in entries]
         if key := next((key for key in keys if key in RUNNING_CODE), None):
-            raise InputError(f"A recipe or a project runs no code, so it cannot hold `{key}`. Give that as a flag.")
+            raise InputError(
+                f"A recipe runs no code, and neither does a project, so it cannot hold `{key}`. Give that as a flag."
+            )
         if key := next((key for key in keys if keys.count(key) > 1), None):
             raise InputError(f"`{key}` is given twice, in two spellings. Keep one.")
         layer = Layer.of(entries, {**GENERAL, **OF_A_RUN, **(own or {})})

@@ -178,7 +178,8 @@ def test_a_tuned_build_shows_its_candidates(cli, monkeypatch):
     built = prepfold.build("m.onnx", "m.om", target="ss928-nnn", divisor=1, calibration="photo.png")
     built, calls = replace(built, accuracy=better, candidates=candidates), []
     monkeypatch.setitem(vars(prepfold), "build", lambda *files, **given: calls.append(given) or built)
-    shown = lines(cli("build", "m.onnx", "-o", "m.om", "--tune", "--max-cost", "1.2", "--report", "r.html").stdout)
+    shown = lines(cli("build", "m.onnx", "-o", "m.om", "--tune", "--max-cost", "1.2").stdout)
+    prepfold.write_report(built, "r.html")
     assert (calls[0]["tune"], calls[0]["max_cost"]) == (True, 1.2)
     at = shown.index("2 1.18x 31 s <b>stem in fp16")
     assert shown[at + 1 : at + 4] == [

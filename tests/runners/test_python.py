@@ -300,13 +300,13 @@ def test_names_stay_text(written):
         ("n", ["--runner", "c"], "--input-shape"),
         (1, ["--runner", "c", "-o", "net.h"], "another suffix"),
         (1, ["--runner", "c", "-o", "recipe.onnx", "--recipe", "recipe.h"], "is an input"),
-        (1, ["--recipe", "runner.toml"], "runner"),
+        (1, ["--recipe", "runner.toml"], "Choose from: python, c"),
     ],
 )
 def test_refusals_write_nothing(cli, batch, words, said):
     onnx.save(detectors.joined_output(batch), "model.onnx")
     Path("recipe.h").write_text("divisor = 2")
-    Path("runner.toml").write_text('runner = "c"')
+    Path("runner.toml").write_text('runner = "rust"')
     shown = cli("convert", "model.onnx", "-o", "net.onnx", *words)
     assert (shown.exit_code, said in shown.stderr, len(list(Path().iterdir()))) == (2, True, 3)
 

@@ -10,6 +10,7 @@ TARGETS = [
     *("rk3562", "rk3566", "rk3568", "rk3576", "rk3588", "rv1103", "rv1106", "rv1126b"),
     *("horizon-x3", "horizon-j5", "horizon-x5", "horizon-s100"),
     *("ascend310", "ascend310b", "ascend310p", "ss928-nnn", "ss928-svp", "tnn", "no-resize"),
+    *("cv181x", "bm1684x", "sm8650", "qcs6490", "k230", "qdq"),
 ]
 
 
