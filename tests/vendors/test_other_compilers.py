@@ -67,7 +67,8 @@ def test_the_commands_that_need_no_compiler(cli, chip):
         ["targets", chip],
     ]
     assert [cli(*words).exit_code for words in commands] == [0] * len(commands)
-    assert cli("audit", "it's.onnx", "--target", chip).exit_code == 1
+    has_cubic = chip in ("sm8650", "qcs6490")
+    assert cli("audit", "it's.onnx", "--target", chip).exit_code == (0 if has_cubic else 1)
 
 
 def test_nv12_goes_to_the_input_stage_of_cv181x_in_padded_rows_and_stays_in_the_graph_on_bm1684x():
