@@ -54,7 +54,7 @@ class Order:
             raise InputError(
                 f"prepfold cannot run {chip.name}'s compiler, so there is no verdict. Try `prepfold accuracy`."
             )
-        if paths.artifact.suffix.lower() == ".onnx" != model_suffix(chip):
+        if paths.artifact.suffix.lower() == ".onnx" and model_suffix(chip) != ".onnx":
             raise InputError(f"-o names the chip's own model, such as {paths.beside(model_suffix(chip))}.")
         return Order(model, original, request, chip, paths, level, gate, goal, passes)
 

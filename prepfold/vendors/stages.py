@@ -9,6 +9,10 @@ from prepfold.errors import Refusal
 from prepfold.preprocess.affine import Affine, normalization
 from prepfold.preprocess.description import Description
 from prepfold.preprocess.imported import tidy
+from prepfold.preprocess.reference import Array, in_layout
+from prepfold.targets.files import Chip
+
+NEEDS_CALIBRATION = "It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it."
 
 
 def per_channel(d: Description) -> tuple[list[float], list[float]]:
@@ -17,6 +21,18 @@ def per_channel(d: Description) -> tuple[list[float], list[float]]:
     affine = Affine.scaling(len(d.mean), scale, -zero_point * scale).then(normalization(d))
     factor = np.diag(affine.matrix)
     return tidy(-affine.offset / factor), tidy(factor)
+
+
+def mean_and_std(d: Description) -> tuple[list[float], list[float]]:
+    """As they are written for a stage that computes `(code - mean) / std`."""
+    mean, factor = per_channel(d)
+    return mean, [float(f"{1 / each:.8g}") for each in factor]
+
+
+def standardized(frame: Array, d: Description, chip: Chip) -> Array:
+    """What such a stage gives."""
+    mean, std = (np.array(each, np.float32)[:, None, None] for each in mean_and_std(d))
+    return np.asarray((np.ascontiguousarray(in_layout(frame, d.source_layout, "nchw")) - mean) / std, np.float32)
 
 
 def swaps(d: Description) -> bool:

@@ -3,17 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from prepfold.io.templates import rendered
 from prepfold.preprocess.description import Description
-from prepfold.preprocess.reference import Array, in_layout
 from prepfold.results import Settings
-from prepfold.targets.files import Chip
 from prepfold.vendors.base import CalibrationFormat, Vendor
 from prepfold.vendors.nncase.backend import BACKEND, artifact_name
 from prepfold.vendors.spec import ModelSpec, Port
-from prepfold.vendors.stages import per_channel, plain_ranges, require, require_float_nchw
+from prepfold.vendors.stages import (
+    NEEDS_CALIBRATION,
+    mean_and_std,
+    plain_ranges,
+    require,
+    require_float_nchw,
+    standardized,
+)
 
 _CALIBRATORS = ("NoClip", "Kld")
 _FIXES = {
@@ -41,7 +44,7 @@ def _write(spec: ModelSpec) -> Settings:
         artifact=artifact_name(spec),
     )
     command = ("python", str(spec.file or f"{spec.model.stem}.nncase.py"))
-    notes = ("It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it.",)
+    notes = (NEEDS_CALIBRATION,)
     return Settings(vendor="nncase", fields=options, text=text, command=command, notes=notes)
 
 
@@ -50,7 +53,7 @@ def _preprocessing(port: Port, d: Description) -> dict[str, Any]:
     require(d.source_format == d.model_color, "nncase converts no colours, and swapping channels is free in the graph")
     require(not d.geometry, "nncase's own resizing is not used")
     require(d.source_dtype == "uint8" and not d.source_quant, "nncase takes plain bytes: --source-dtype uint8")
-    mean, factor = per_channel(d)
+    mean, std = mean_and_std(d)
     shape = port.fixed_shape or []
     return {
         "preprocess": True,
@@ -59,14 +62,8 @@ def _preprocessing(port: Port, d: Description) -> dict[str, Any]:
         "input_layout": d.source_layout.upper(),
         "input_shape": [shape["nchw".index(axis)] for axis in d.source_layout if len(shape) == 4],
         "mean": mean,
-        "std": [float(f"{1 / each:.8g}") for each in factor],
+        "std": std,
     }
-
-
-def _simulate(frame: Array, d: Description, chip: Chip) -> Array:
-    written = _preprocessing(Port("", ()), d)
-    mean, std = (np.array(written[key], np.float32)[:, None, None] for key in ("mean", "std"))
-    return np.asarray((in_layout(frame, d.source_layout, "nchw") - mean) / std, np.float32)
 
 
 VENDORS = [
@@ -74,7 +71,7 @@ VENDORS = [
         "nncase",
         ".nncase.py",
         _write,
-        _simulate,
+        standardized,
         builds_model=True,
         usual_source=lambda chip: {"source_layout": "nchw", "source_dtype": "uint8"},  # As its 2D engine writes.
         calibration=lambda chip: CalibrationFormat(documented=True, normalized_by_tool=True, holds_codes=True),

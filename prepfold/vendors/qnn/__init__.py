@@ -10,7 +10,7 @@ from prepfold.targets.files import Chip
 from prepfold.vendors.backend import Backend, CompileJob
 from prepfold.vendors.base import CalibrationFormat, Vendor
 from prepfold.vendors.spec import ModelSpec
-from prepfold.vendors.stages import require
+from prepfold.vendors.stages import NEEDS_CALIBRATION, require
 
 _DEFAULT_SOC = "57"
 _COMPLAINT = re.compile(
@@ -26,7 +26,7 @@ def _write(spec: ModelSpec) -> Settings:
         notes.append("soc_model is that of SM8650, since no --target was given.")
     calibrates = not spec.quantized and not (spec.chip and spec.chip.precision == "fp16")
     if calibrates:
-        notes.append("It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it.")
+        notes.append(NEEDS_CALIBRATION)
     text = rendered(
         Path(__file__).with_name("build_script.py.j2"),
         model=spec.model_from_file,

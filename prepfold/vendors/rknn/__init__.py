@@ -6,6 +6,7 @@ from prepfold.vendors.base import CalibrationFormat, FileFormat, PythonRuntime, 
 from prepfold.vendors.rknn import pass_through, script_reader, settings
 from prepfold.vendors.rknn.backend import BACKEND
 from prepfold.vendors.spec import ModelSpec
+from prepfold.vendors.stages import standardized
 
 _FIXES = {
     "channel-swap": "Feed the channels in the other order. RKNN swaps none for you, not even with quant_img_RGB2BGR.",
@@ -34,7 +35,7 @@ VENDORS = [
         "rknn",
         ".rknn.py",
         settings.write,
-        settings.simulate,
+        standardized,
         file_format=FileFormat("RKNN script", r"\.config\s*\(|target_platform", script_reader.read, settings.check),
         assumed_chip=settings.assumed_chip,
         builds_model=True,

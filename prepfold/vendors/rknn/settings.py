@@ -4,18 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from prepfold.io.templates import rendered
-from prepfold.preprocess.description import Description
-from prepfold.preprocess.reference import Array, in_layout
 from prepfold.quantization.plan import Plan
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.targets.verdicts import Source, Verdict
 from prepfold.vendors.rknn.script_reader import TOOLKIT1, arguments, read
 from prepfold.vendors.spec import Checking, ModelSpec, Port
-from prepfold.vendors.stages import per_channel, require, require_float_nchw
+from prepfold.vendors.stages import NEEDS_CALIBRATION, mean_and_std, require, require_float_nchw
 
 _API = Source(
     "documented",
@@ -59,7 +55,7 @@ def write(spec: ModelSpec) -> Settings:
         pinned = shapes
         notes.append("The script fixes the dynamic batch at 1.")
     if quantizes:
-        notes.append("It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it.")
+        notes.append(NEEDS_CALIBRATION)
 
     formats = [port.stage and port.stage.source_format for port in spec.ports]
     text = rendered(
@@ -95,13 +91,7 @@ def _values(port: Port) -> tuple[list[float], list[float]]:
     require_float_nchw(d, "rknn.config")
     require(d.source_format == d.model_color, "RKNN's runtime neither swaps channels nor converts colours")
     require(not d.geometry, "RKNN's runtime neither resizes, crops nor pads")
-    mean, factor = per_channel(d)
-    return mean, [float(f"{1 / each:.8g}") for each in factor]
-
-
-def simulate(frame: Array, d: Description, chip: Chip) -> Array:
-    mean, std = (np.array(each, np.float32)[:, None, None] for each in _values(Port("", (), d)))
-    return np.asarray((np.ascontiguousarray(in_layout(frame, d.source_layout, "nchw")) - mean) / std, np.float32)
+    return mean_and_std(d)
 
 
 def check(text: str, checking: Checking) -> Iterator[Verdict]:

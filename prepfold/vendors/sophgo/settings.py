@@ -10,7 +10,7 @@ from prepfold.preprocess.reference import Array, in_layout, model_pixels
 from prepfold.results import Settings
 from prepfold.targets.files import Chip
 from prepfold.vendors.spec import ModelSpec
-from prepfold.vendors.stages import per_channel, plain_ranges, require, require_float_nchw
+from prepfold.vendors.stages import NEEDS_CALIBRATION, per_channel, plain_ranges, require, require_float_nchw
 
 ROUNDING = 0.51
 """Colours from NV12 are bytes again."""
@@ -37,7 +37,7 @@ def write(spec: ModelSpec) -> Settings:
         deploy["customization_format"] = _frame_format(d, chip)
     notes = [] if spec.chip else ["The processor is cv181x, since no --target was given."]
     if chip.precision == "int8":
-        notes.append("It needs a calibration set: `prepfold pack MODEL FOLDER -o calibration`, beside it.")
+        notes.append(NEEDS_CALIBRATION)
     text = rendered(
         Path(__file__).with_name("build_script.py.j2"),
         model=spec.model_from_file,
