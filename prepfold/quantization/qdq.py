@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import erf, inf, sqrt
+from math import inf
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from prepfold.quantization.gains import with_gains_folded
 from prepfold.quantization.grids import has_weights, output_axis, weight_steps
 from prepfold.quantization.layers import QuantizedGraph, keeps_grid
 from prepfold.quantization.plan import Plan
-from prepfold.quantization.sensitivity import LIMITS, transfer_of
-from prepfold.targets.fusions import norm_ending_in
+from prepfold.targets.fusions import gelu_around, norm_ending_in
 from prepfold.targets.int8 import Scheme
 
 _EXTENSIONS = "com.microsoft"
@@ -46,7 +45,7 @@ def as_qdq(graph: Graph, scheme: Scheme, plan: Plan) -> Graph:
         wide |= {
             part.output for node in graph.body.nodes if node.kind == "Div" for part in norm_ending_in(graph, node)[1]
         }
-    graph = with_gains_folded(_with_gelus(model) if scheme.has_gelu else graph)
+    graph = with_gains_folded(_with_gelus(graph) if scheme.has_gelu else graph)
     writer = _Writer(graph, scheme, _ranges(graph, plan), wide)
     for name in graph.inputs:
         writer.take_input(name)
@@ -71,15 +70,13 @@ def _ranges(graph: Graph, plan: Plan) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-def _with_gelus(model: QuantizedGraph) -> Graph:
+def _with_gelus(graph: Graph) -> Graph:
     """Each as one node."""
-    points = np.stack([-LIMITS, LIMITS])
-    gelu, graph, whole = points * (1 + np.vectorize(erf)(points / sqrt(2))) / 2, model.graph, {}
-    for each in model.activations.values():
-        if (own := next((node for node in each.nodes if node.kind == "Erf"), None)) is not None:
-            transfer = transfer_of(graph, each)
-            if transfer is not None and np.allclose(transfer, gelu, rtol=1e-3, atol=1e-4):
-                whole[each.result] = Node("Gelu", (each.source,), (each.result,), name=own.name, domain=_EXTENSIONS)
+    whole = {}
+    for erf in (node for node in graph.body.nodes if node.kind == "Erf"):
+        if ends := gelu_around(graph, erf):
+            source, result = ends
+            whole[result] = Node("Gelu", (source,), (result,), name=erf.name, domain=_EXTENSIONS)
     return graph.with_body(graph.body.substituted(lambda node: [whole.get(node.output, node)]))
 
 

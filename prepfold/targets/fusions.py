@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from math import isclose, sqrt
 
 from prepfold.graph import Graph, Node
 from prepfold.graph.ops import ARITHMETIC, NO_OPS, RESHAPING, UNARY
@@ -9,6 +10,8 @@ from prepfold.graph.parameters import parameters
 
 _LONGEST_NORM = 7
 """From the first mean to the division."""
+_AS_STORED = 1e-3
+"""How near to its value a constant is in float16."""
 _ON_TOKENS = ("MatMul", "LayerNormalization", "ReduceMean", "ReduceL2")
 _IN_ANY_LAYOUT = (
     *(*UNARY, *ARITHMETIC, *RESHAPING, *NO_OPS, "Pow", "Max", "Expand"),
@@ -32,7 +35,7 @@ class Fusions:
         if self._node.kind == "Slice":
             return "space-to-depth" if _takes_quarters(graph, self._node) else ""
         if self._node.kind == "Erf":
-            return "gelu" if _gates_its_source(graph, self._node) else ""
+            return "gelu" if gelu_around(graph, self._node) else ""
         for _ in range(_LONGEST_NORM):
             for name, parts in (norm_ending_in(graph, node) for node in layer if node.kind == "Div"):
                 if any(part.output == self._node.output for part in parts):
@@ -118,23 +121,40 @@ def _path(graph: Graph, name: str, ops: tuple[str, ...]) -> list[Node]:
     return path
 
 
-def _gates_its_source(graph: Graph, erf: Node) -> bool:
-    """Whether 1 plus the Erf multiplies the tensor that it is a function of, with factors anywhere."""
+def gelu_around(graph: Graph, erf: Node) -> tuple[str, str] | None:
+    """The source and the result of `x * (1 + erf(x / sqrt(2))) / 2`, with the half anywhere."""
+    source, factor = _unscaled(graph, graph.producers.get(erf.inputs[0]))
+    add = graph.sole_consumer(erf.output)
+    if not isclose(factor, sqrt(0.5), rel_tol=_AS_STORED) or not add or add.kind != "Add" or _scalar(graph, add) != 1:
+        return None
+    result, factor, is_gated = add.output, 1.0, False
+    while not (is_gated and factor == 0.5):
+        if not (node := graph.sole_consumer(result)):
+            return None
+        scaled, gain = _unscaled(graph, node)
+        if not scaled:
+            other = next((name for name in node.inputs if name != result), "")
+            scaled, gain = (source, 1.0) if other == source else _unscaled(graph, graph.producers.get(other))
+            if is_gated or node.kind != "Mul" or scaled != source:
+                return None
+            is_gated = True
+        result, factor = node.output, factor * gain
+    return source, result
 
-    def unscaled(name: str) -> str:
-        while (node := graph.made_by(name, "Mul", "Div")) and any(map(graph.is_constant, node.inputs)):
-            name = next(each for each in node.inputs if not graph.is_constant(each))
-        return name
 
-    node = graph.sole_consumer(erf.output)
-    if not node or node.kind != "Add" or not graph.made_by(erf.inputs[0], "Mul", "Div"):
-        return False
-    gate = node.output
-    while (product := graph.sole_consumer(gate)) and product.kind == "Mul":
-        if not any(map(graph.is_constant, product.inputs)):
-            return unscaled(erf.inputs[0]) in map(unscaled, product.inputs)
-        gate = product.output
-    return False
+def _unscaled(graph: Graph, node: Node | None) -> tuple[str, float]:
+    """What the node multiplies by a number, and that number. No name if it does anything else."""
+    if node and (number := _scalar(graph, node)):
+        if node.kind == "Mul":
+            return next((name for name in node.inputs if not graph.is_constant(name)), ""), number
+        if node.kind == "Div" and not graph.is_constant(node.inputs[0]):
+            return node.inputs[0], 1 / number
+    return "", 0.0
+
+
+def _scalar(graph: Graph, node: Node) -> float | None:
+    values = (graph.value(name) for name in node.inputs if name and node.kind in ARITHMETIC)
+    return next((float(each.item()) for each in values if each is not None and each.size == 1), None)
 
 
 def _takes_quarters(graph: Graph, node: Node) -> bool:

@@ -90,9 +90,33 @@ def test_every_op_lies_between_quantizers_and_loses_only_rounding(name):
     assert_close(run(model, X)[0], run(to_proto(with_gains_folded(infer(from_proto(model)))), X)[0])
 
 
-def test_only_a_true_gelu_becomes_one_node():
-    assert ("Gelu" in ops(quantized(around(gelu))), "Erf" in ops(quantized(around(gelu)))) == (True, False)
-    assert "Gelu" not in ops(quantized(around(lambda n, x: gelu(n, x, 0.6))))
+def gate(net, x):
+    return net.op("Add", f32(1), net.op("Erf", net.op("Mul", f32(0.5**0.5), x)))
+
+
+GELUS = {
+    "as PyTorch writes it": gelu,
+    "behind a Transpose": lambda n, x: gelu(n, n.op("Transpose", x, perm=[0, 1, 3, 2])),
+    "beside its input": lambda n, x: n.op("Add", gelu(n, x), x),
+    "before a gain": lambda n, x: n.op("Mul", gelu(n, x), f32(3)),
+    "with the input halved": lambda n, x: n.op("Mul", n.op("Mul", x, f32(0.5)), gate(n, x)),
+    "with the gate halved": lambda n, x: n.op("Mul", x, n.op("Div", gate(n, x), f32(2))),
+}
+LOOKALIKES = {
+    "another factor": lambda n, x: gelu(n, x, 0.6),
+    "another input": lambda n, x: n.op("Mul", n.op("Mul", n.op("Tanh", x), f32(0.5)), gate(n, x)),
+    "a squared gate": lambda n, x: n.op("Mul", n.op("Mul", *[gate(n, x)] * 2), f32(0.5)),
+    "a sum": lambda n, x: n.op("Mul", n.op("Add", x, gate(n, x)), f32(0.5)),
+}
+
+
+@pytest.mark.parametrize("name", GELUS | LOOKALIKES)
+def test_only_a_true_gelu_becomes_one_node_and_the_audit_knows_which(name):
+    model, is_true = around((GELUS | LOOKALIKES)[name]), name in GELUS
+    result = quantized(model)
+    assert ("Gelu" in ops(result), "Erf" in ops(result)) == (is_true, not is_true)
+    assert decibels(model, result) > 22
+    assert prepfold.audit(model, target="sm8650").passed == is_true
 
 
 def test_the_plan_gives_the_ranges_and_the_16_bits():
