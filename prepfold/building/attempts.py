@@ -85,7 +85,7 @@ class Attempts:
         if len(self.trials) >= MOST_ATTEMPTS:
             return False
         graph = run_passes(self.source.original, job, self.source.own).graph
-        tried = (each.model.graph for each in self.trials)
+        tried = (each.model.run.graph for each in self.trials)
         return not any(
             len(each.nodes) == len(graph.nodes) and each.metadata == graph.metadata and computes_alike(each, graph)
             for each in tried

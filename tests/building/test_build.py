@@ -88,6 +88,12 @@ def test_a_layer_on_the_cpu_fails_only_with_strict(build):
     assert [each["node"] for each in result["cpu_layers"]] == ["tanh"]
 
 
+def test_ranges_in_the_plan_do_not_make_the_same_graph_worth_another_attempt(build):
+    net, x = detectors.trunk()
+    model = net.model(*detectors.boxes_and_scores(net, net.op("Tanh", x)))
+    assert len(build(model, "cpu:Tanh")["attempts"]) == 1
+
+
 def test_min_snr_is_held(build):
     assert [build(chain(), "", "--min-snr", db)["code"] for db in (39, 41)] == [0, 1]
 
