@@ -14,6 +14,7 @@ import onnxruntime
 import prepfold
 from benchmarks.verdicts import horizon_cases
 from benchmarks.verdicts.batches import BatchCompiler, Measured, noise
+from benchmarks.verdicts.horizon_cases import Case
 from benchmarks.verdicts.operators import records
 from prepfold.graph.inference import infer
 from prepfold.graph.proto import from_proto
@@ -55,20 +56,75 @@ COMMON = [
     *("Slice C", "Slice H", "Slice W", "Slice HW step", "Gather C", "Gather H", "Gather W", "Concat C", "Concat W"),
     *("Split C", "Transpose 0132", "Transpose 0231", "MatMul by constant", "MatMul of constant", "MatMul tensors"),
 ]
+
+
+def _deconvolution(stride: int, kernel: int, pads: int = 0) -> Case:
+    attrs = {"group": 4, "strides": [stride, 1], "kernel_shape": [kernel, 1], "pads": [pads, 0] * 2}
+    return Case("ConvTranspose", [1, 4, 5, 6], [np.ones((4, 1, kernel, 1), np.float32)], attrs)
+
+
+def _enlarging(stride: int, kernel: int, pads: tuple[int, int], more: int = 0, group: int = 1) -> Case:
+    """`pads` are at the start and the end of both axes, and `more` is the output_padding."""
+    weights = np.random.default_rng(0).normal(size=(4, 4 // group, kernel, kernel)).astype(np.float32)
+    attrs = {"group": group, "strides": [stride] * 2, "kernel_shape": [kernel] * 2, "output_padding": [more] * 2}
+    return Case("ConvTranspose", [1, 4, 5, 6], [weights], attrs | {"pads": np.repeat(pads, 2).tolist()})
+
+
+def _with_map(op: str, shape: list[int], *of_map: int) -> Case:
+    return Case(op, shape, [np.random.default_rng(0).normal(size=of_map).astype(np.float32)], {})
+
+
+def _resize(
+    before: tuple[int, int], after: tuple[int, int], mode: str, coordinates: str, rounding: str = "floor"
+) -> Case:
+    attrs = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    return Case("Resize", [1, 4, *before], [*[np.zeros(0, np.float32)] * 2, np.array([1, 4, *after])], attrs)
+
+
+LIMITS = {
+    **{f"depthwise ConvTranspose {n}/{n}": _deconvolution(n, n) for n in (8, 9, 15, 16)},
+    **{f"depthwise ConvTranspose 20/8 less {pads}": _deconvolution(8, 20, pads) for pads in (3, 4)},
+    **{f"ConvTranspose 4/2 less {a} and {b}": _enlarging(2, 4, (a, b)) for a, b in ((1, 2), (2, 1), (0, 2))},
+    **{
+        f"ConvTranspose {k}/2 less {pads} plus 1": _enlarging(2, k, (pads, pads), 1)
+        for k, pads in ((3, 1), (3, 0), (2, 1))
+    },
+    "depthwise ConvTranspose 3/2 less 1 plus 1": _enlarging(2, 3, (1, 1), 1, group=4),
+    **{f"ConvTranspose {n}/{n}": _enlarging(n, n, (0, 0)) for n in (9, 12)},
+    "ConvTranspose 18/9 less 4": _enlarging(9, 18, (4, 4)),
+    **{f"{op} by rows": _with_map(op, [1, 8, 12, 16], 1, 1, 12, 1) for op in ("Add", "Mul")},
+    "Mul by rows of channels": _with_map("Mul", [1, 8, 12, 16], 1, 8, 12, 1),
+    "Resize by 3 and 1": _resize((6, 8), (18, 8), "nearest", "half_pixel", "round_prefer_floor"),
+    **{f"Slice from {n}": Case("Slice", [1, 8, 12, 16], [np.array([each]) for each in (n, 10, 2)], {}) for n in (0, 1)},
+    "Transpose 0213": Case("Transpose", [1, 8, 12, 16], [], {"perm": [0, 2, 1, 3]}),
+    "Transpose 0213 last": Case("Transpose", [1, 8, 12, 16], [], {"perm": [0, 2, 1, 3]}, last=True),
+    "Mul that stretches": Case("Mul", [1, 8, 1, 1], [np.ones((1, 1, 2, 3), np.float32)], {}),
+    "Add that stretches": Case("Add", [1, 8, 1, 1], [np.ones((1, 1, 2, 3), np.float32)], {}),
+    "MatMul by constant of rank 4": Case("MatMul", [1, 4, 8, 8], [np.eye(8, 12, dtype=np.float32)[None, None]], {}),
+    "Resize of a pixel": _resize((1, 1), (4, 4), "nearest", "asymmetric"),
+    "Resize of a row": _resize((1, 8), (5, 8), "linear", "align_corners"),
+    "Resize of two columns": _resize((9, 2), (9, 3), "linear", "pytorch_half_pixel"),
+}
+"""On both sides of limits that random Resizes, or their lowerings, have met."""
+NAMED = [*COMMON, *LIMITS]
 _VERDICTS = {"unsupported": "fails", "wrong": "wrong", "cpu": "cpu"}
 _SHORTFALL_DB, _SOUND_DB = 8, 28
 """Values are wrong if they are so far below what rounding alone gives, and below the second figure too."""
 
 
-def resizes(seed: int, count: int) -> dict[str, horizon_cases.Case]:
+def resizes(seed: int, count: int) -> dict[str, Case]:
     return {f"resize {seed} {n}": case for n, case in enumerate(horizon_cases.draw("resize", count, seed))}
+
+
+def _drawn(name: str) -> Case:
+    _, seed, number = name.split()
+    return resizes(int(seed), int(number) + 1)[name]
 
 
 def model_for(name: str, chip: str) -> onnx.ModelProto:
     if name in records.CASES:
         return records.model_for(name, chip)
-    _, seed, number = name.split()
-    model = horizon_cases.model_of({0: resizes(int(seed), int(number) + 1)[name]})
+    model = horizon_cases.model_of({0: LIMITS.get(name) or _drawn(name)})
     if vendor_of(read_target(chip)[0]).reads_qdq:  # For scales by channel. These nodes mean the same in both.
         model.opset_import[0].version = 13
     return model
@@ -121,7 +177,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=8, help="how many cases go into one model")
     args = parser.parse_args()
     drawn = resizes(args.seed, args.resizes)
-    names = [*(name for name in COMMON if any(fnmatchcase(name, each) for each in args.cases)), *drawn]
+    names = [*(name for name in NAMED if any(fnmatchcase(name, each) for each in args.cases)), *drawn]
     models = given = {name: model_for(name, args.target) for name in names}
     if args.converted:
         given = {name: prepfold.convert(model, target=args.target).model for name, model in models.items()}

@@ -26,6 +26,8 @@ def end_in_conv(graph: Graph, job: Job) -> Outcome:
         is_image = len(graph.shape(node.output) or ()) == 4
         if not (is_image and is_last(graph, node) and (verdict := job.target.judge(graph, node))):
             return None
+        if node.op == "Transpose" and verdict.status != "wrong":  # On the CPU it is only the output's layout.
+            return None
         if any(reader.kind in _OPS for reader in graph.consumers[node.output]) or len(node.outputs) > 1:
             return None
         try:
@@ -38,7 +40,7 @@ def end_in_conv(graph: Graph, job: Job) -> Outcome:
             return None
         return Change(node=node.label, summary="a Conv that changes nothing now follows it")
 
-    return rewrite_each(graph, job, _OPS, rewrite)
+    return rewrite_each(graph, job, (*_OPS, "Transpose"), rewrite)
 
 
 def _severity(inner: Graph, b: Builder, job: Job) -> int:

@@ -23,6 +23,7 @@ from prepfold.passes.rewrites.blocks import Blocks
 from prepfold.passes.rewrites.cancel_transposes import CancelTransposes
 from prepfold.passes.rewrites.conv_defaults import ConvDefaults
 from prepfold.passes.rewrites.decompose import Decompose
+from prepfold.passes.rewrites.deconvolutions import Deconvolutions
 from prepfold.passes.rewrites.einsum import Einsum
 from prepfold.passes.rewrites.focus import FuseFocus
 from prepfold.passes.rewrites.grid_sample import ConstantGrid
@@ -89,6 +90,7 @@ LOWERING = [
     Step("reductions", Reductions),
     Step("running-sums", RunningSums),
     Step("line-convs", LineConvs),
+    Step("deconvolutions", Deconvolutions),
     Step("windows", Windows),
     Step("blocks", Blocks),
     Step("activation-defaults", ActivationDefaults),

@@ -42,6 +42,11 @@ class ResizeTraits:
         return static_lengths(self._resize.after[-2:])
 
     @property
+    def resized(self) -> Array:
+        """Those of the input's last two lengths that change."""
+        return np.asarray(self.size[self.size != self.out_size])
+
+    @property
     def factors(self) -> Array:
         """Output length over input length, for the last two axes."""
         pairs = zip(self._resize.before[-2:], self._resize.after[-2:], self.scales, strict=True)

@@ -1,8 +1,11 @@
 """Traits that look beyond one node, for the patterns that a compiler's optimizer matches."""
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.ops import MATMULS, NO_OPS, RESHAPING, VIEWS
+from prepfold.graph.ops import ARITHMETIC, MATMULS, NO_OPS, RESHAPING, VIEWS
+from prepfold.graph.parameters import slice_bounds
 from prepfold.graph.patterns import has_float_weights, steering_inputs
+
+_ACTIVATION = ("Conv", "Relu", "LeakyRelu", "Clip", "BatchNormalization", *ARITHMETIC)
 
 
 class Surroundings:
@@ -47,6 +50,28 @@ class Surroundings:
             if mover := graph.made_by(name, *RESHAPING, "Concat", "Slice"):
                 names += [each for each in mover.inputs if each not in names]
         return any(graph.made_by(name, "Conv") or (name in graph.inputs and graph.is_float(name)) for name in names)
+
+    @property
+    def cropped(self) -> bool:
+        """But for a Relu or Clip, its input is a Slice that skips the first rows or columns of a feature map."""
+        graph, path = self._graph, self._path_from(self._node.input(0), "Slice", ("Relu", "Clip"))
+        if not path or len(graph.shape(path[0].output) or ()) != 4:
+            return False
+        return any(axis % 4 >= 2 and start != 0 and step == 1 for axis, start, _, step in slice_bounds(graph, path[0]))
+
+    @property
+    def in_activation(self) -> bool:
+        """Its one tensor comes from a Conv by ops that a compiler makes a part of that: ramps, and constants."""
+        graph, node = self._graph, self._node
+        while len(tensors := [each for each in node.inputs if each and not graph.is_constant(each)]) == 1:
+            if (maker := graph.producers.get(tensors[0])) is None:
+                return tensors[0] not in graph.inputs  # A draft is judged with its neighbours alone.
+            if maker.kind not in _ACTIVATION or not graph.sole_consumer(tensors[0]):
+                return False
+            if maker.kind == "Conv":
+                return True
+            node = maker
+        return False
 
     def comes_from(self, op: str, *past: str) -> bool:
         """An input is made by `op`, with nothing but the ops `past` in between."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import f32, legalized, noise, ops, save_picture
+from support import f32, i64, legalized, noise, ops, save_picture
 
 import prepfold
 from benchmarks import toolchains
@@ -137,3 +137,34 @@ def test_a_batch_norm_that_the_k230_gets_wrong_and_alphas_that_sophgo_assumes():
         "Elu",
         "HardSigmoid",
     ]
+
+
+@pytest.mark.parametrize("chip", ["qcs6490", "k230"])
+def test_weights_of_rank_4_become_a_matrix(chip):
+    net = Net(17)
+    model = net.model(net.op("MatMul", net.conv(net.input([1, 3, 8, 8]), 3, 4), net.random(1, 1, 8, 5)))
+    assert [8, 5] in [each.dims for each in legalized(model, noise(1, 3, 8, 8), target=chip).model.graph.initializer]
+
+
+def test_weights_come_second_for_sophgo():
+    net = Net(17)
+    model = net.model(net.op("MatMul", net.random(5, 8), net.conv(net.input([1, 3, 8, 6]), 3, 4)))
+    assert ops(legalized(model, noise(1, 3, 8, 6), target="cv181x").model)[1:] == ["Transpose", "MatMul", "Transpose"]
+
+
+@pytest.mark.parametrize(("axis", "start", "kernel"), [(2, 1, 3), (3, 2, 3), (2, 0, 1), (1, 1, 1)])
+def test_a_depthwise_conv_is_padded_where_the_sm8650_would_miss_a_slice(axis, start, kernel):
+    net = Net(17)
+    x = net.op("Relu", net.op("Slice", net.input([1, 5, 8, 8]), i64(start), i64(start + 5), i64(axis)))
+    channels = 4 if axis == 1 else 5
+    model = net.model(net.op("Conv", x, net.random(channels, 1, 1, 1), group=channels))
+    weights = legalized(model, noise(1, 5, 8, 8), target="sm8650").model.graph.initializer
+    assert [each.dims[2:] for each in weights if len(each.dims) == 4] == [[kernel, kernel]]
+
+
+@pytest.mark.parametrize(("between", "shape"), [("Relu", [1, 4, 8, 6]), ("Tanh", [1, 1, 8, 1])])
+def test_a_map_gets_the_full_size_where_the_k230_would_fuse_it(between, shape):
+    net = Net(17)
+    x = net.op(between, net.conv(net.input([1, 3, 8, 6]), 3, 4))
+    model = legalized(net.model(net.op("Mul", x, net.random(1, 1, 8, 1))), noise(1, 3, 8, 6), target="k230").model
+    assert [each.dims for each in model.graph.initializer if each.name in model.graph.node[-1].input] == [shape]

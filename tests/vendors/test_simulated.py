@@ -15,5 +15,5 @@ def test_the_audit_foresees_every_common_op_and_nearly_every_resize(chip):
     target, record = load_target(chip), records.read(f"{chip}.simulated")
     said = {name: simulated.foreseen(simulated.model_for(name, chip), target) for name in record}
     missed = [name for name in record if not simulated.agrees(said[name], record[name], target)]
-    assert [name for name in missed if name in simulated.COMMON] == []
+    assert [name for name in missed if name in simulated.NAMED] == []
     assert len(missed) <= 0.05 * sum(name.startswith("resize ") for name in record)

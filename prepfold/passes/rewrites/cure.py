@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
+import numpy as np
+
 from prepfold.errors import Refusal
 from prepfold.graph import Builder, Graph, Node, is_static
 from prepfold.passes.driver import Draft, Rewrite
@@ -12,6 +14,7 @@ from prepfold.targets.verdicts import ILLEGAL, STATUSES, Price
 Form = Callable[[Builder], str]
 """Adds nodes that compute a node's result, and names it. It may refuse."""
 
+_ROUNDING_SINCE = 11
 _FALLBACK_FACTOR, _FALLBACK_BYTES = 16, 2**20
 """What a layer on the CPU is taken to cost at most: this many times its price, and the way there and back."""
 
@@ -69,6 +72,16 @@ def negated(b: Builder, x: str) -> str:
     if (value := b.graph.value(x)) is not None:
         return b.operand(-value)
     return b.op("Mul", x, b.like(x, -1))
+
+
+def repeated(b: Builder, x: str, factors: list[int]) -> str:
+    """Each pixel, along H and W."""
+    if b.graph.opset < _ROUNDING_SINCE:
+        raise Refusal("Resize states no rounding before opset 11")
+    settings = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    sizes = [*dims(b.graph, x)[:2], *np.multiply(dims(b.graph, x)[2:], factors)]
+    nothing = np.zeros(0, np.float32) if b.graph.opset < 13 else ""
+    return b.op("Resize", x, nothing, nothing, np.array(sizes, np.int64), **settings)
 
 
 def squarest(count: int) -> list[int]:

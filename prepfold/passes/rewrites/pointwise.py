@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from itertools import permutations
+from math import prod
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from prepfold.graph import Array, Builder, Graph, Node
 from prepfold.graph.ops import ORDERINGS
 from prepfold.graph.parameters import required_value
 from prepfold.passes.rewrites.conditions import require_finite, rounded_by
-from prepfold.passes.rewrites.cure import Cure, Form, dims, negated, scaled
+from prepfold.passes.rewrites.cure import Cure, Form, dims, negated, repeated, scaled
 
 _Form = Callable[[Builder, Node], str]
 _HIGHEST_POWER = 4
@@ -177,8 +178,22 @@ def _for_each_channel(b: Builder, node: Node) -> str:
     return b.op("Add", x, b.like(x, np.full((1, shape[1], 1, 1), _one_number(b.graph.value(constant)))))
 
 
+def _unstretched(b: Builder, node: Node, axes: int) -> str:
+    """A feature map and a constant, both as long as the result on so many of the last axes."""
+    x, constant = sorted(node.inputs, key=b.graph.is_constant)
+    value, shape = required_value(b.graph, constant, "neither operand is a constant"), dims(b.graph, node.output)
+    own = dims(b.graph, x)
+    if len(own) != 4 or own[:2] != shape[:2] or prod(value.shape[-2:]) == 1:
+        raise Refusal("it is not of a feature map and a constant map")
+    if own != shape:  # A compiler would drop an Expand again.
+        x = repeated(b, x, [shape[2] // own[2], shape[3] // own[3]])
+    return b.op(node.op, x, b.like(x, value * np.ones([1] * (4 - axes) + shape[-axes:])))
+
+
+_UNSTRETCHED = (partial(_unstretched, axes=2), partial(_unstretched, axes=3))
 _FORMS: dict[str, tuple[_Form, ...]] = {
-    "Add": (_for_each_channel,),
+    "Add": (_for_each_channel, *_UNSTRETCHED),
+    "Mul": _UNSTRETCHED,
     "Min": (_by_clip, _by_its_opposite, _by_relu),
     "Max": (_by_clip, _by_its_opposite, _by_relu),
     "Where": (_by_masks, _by_threshold),

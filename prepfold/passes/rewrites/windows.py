@@ -1,4 +1,4 @@
-"""Pools and Convs whose windows are beyond a chip, as several with smaller ones."""
+"""Pools and Convs whose windows a chip lacks, as others: mostly several with smaller ones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,6 +61,8 @@ class Windows(Cure):
             yield from (partial(_in_tiles, node=node, windows=windows, limit=limit) for limit in limits)
             if any(each.dilation > 1 for each in windows):
                 yield partial(_undilated, node=node, windows=windows)
+            elif not any(_pads(windows)):
+                yield partial(_padded, node=node)
             return
         if any(each.dilation > 1 for each in windows) or node.attrs.get("auto_pad", "").startswith("SAME"):
             raise Refusal("its windows have gaps, or padding on which runtimes disagree")
@@ -170,6 +172,13 @@ def _undilated(b: Builder, node: Node, windows: list[_Window]) -> str:
     spread[..., :: rows.dilation, :: columns.dilation] = weights
     settings = {"dilations": [1, 1], "kernel_shape": list(spread.shape[2:]), "pads": _pads(windows), "auto_pad": None}
     return b.copy(node, node.inputs[0], spread, **settings)
+
+
+def _padded(b: Builder, node: Node) -> str:
+    """Zeros round the kernel, and as many round the input."""
+    require_finite(b.base, node.inputs[0])
+    weights = np.pad(required_value(b.graph, node.inputs[1]), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    return b.copy(node, node.inputs[0], weights, kernel_shape=list(weights.shape[2:]), pads=[1] * 4, auto_pad=None)
 
 
 def _in_tiles(b: Builder, node: Node, windows: list[_Window], limit: int) -> str:

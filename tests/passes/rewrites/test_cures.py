@@ -83,6 +83,9 @@ def pointwise(draw, net):
     if op == "Where":
         test = net.op(one_of(draw, "Greater", "LessOrEqual"), *draw(st.permutations([x, f32(0.5)])))
         return net.op(op, test, *draw(st.permutations([x, f32(0.5)])))
+    if op == "Mul" or (op == "Add" and draw(st.booleans())):
+        tensor = one_of(draw, x, net.op("GlobalAveragePool", x))
+        return net.op(op, *draw(st.permutations([tensor, net.random(*one_of(draw, (4, 1), (5,), (1, 3, 4, 5)))])))
     if op == "Pow":
         power = one_of(draw, 1, 2, 3, 4, -1, -2, 0.5, 1.5, -0.5)
         return net.op(op, x if power in (1, 2, 3, 4) else positive, f32(power))
@@ -122,12 +125,17 @@ def line_conv(draw, net):
 
 @cases("blocks")
 def block(draw, net):
-    if draw(st.booleans()):
-        size = one_of(draw, 2, 3, 4, 6)
-        x = net.input([one_of(draw, 1, 2), size**2 * one_of(draw, 1, 2), 3, 2])
-        return net.op("DepthToSpace", x, blocksize=size, mode=one_of(draw, "DCR", "CRD"))
-    kernel, strides, group = shape_of_rank(draw, 2, 2), shape_of_rank(draw, 2, 2, 3), one_of(draw, 1, 2)
+    size = one_of(draw, 2, 3, 4, 6)
+    x = net.input([one_of(draw, 1, 2), size**2 * one_of(draw, 1, 2), 3, 2])
+    return net.op("DepthToSpace", x, blocksize=size, mode=one_of(draw, "DCR", "CRD"))
+
+
+@cases("deconvolutions")
+def deconvolution(draw, net):
+    kernel, group = shape_of_rank(draw, 2, 2), one_of(draw, 1, 2)
+    strides = one_of(draw, [2, 2], [3, 3], shape_of_rank(draw, 2, 2, 3))
     settings = {
+        "dilations": [one_of(draw, 1, 1, 1, 2), 1],
         "pads": [one_of(draw, 0, 1) for _ in range(4)],
         "output_padding": [draw(st.integers(0, s - 1)) for s in strides],
     }
@@ -305,7 +313,7 @@ def test_cures_chain_down_to_what_the_chip_has(tmp_path):
 
 def test_a_cure_that_costs_more_than_the_cpu_is_refused(tmp_path):
     net = Net(13)
-    model = net.model(net.op("ConvTranspose", net.input([1, 64, 40, 40]), net.random(64, 1, 1, 1), strides=[16, 16]))
+    model = net.model(net.op("ConvTranspose", net.input([1, 64, 40, 40]), net.random(64, 1, 1, 1), strides=[16, 15]))
     result = prepfold.convert(model, target=lacking(tmp_path, "ConvTranspose"))
     assert (ops(result.model), "costs too much" in reasons(result)) == (["ConvTranspose"], True)
 
@@ -333,5 +341,5 @@ def test_what_stays_gets_advice(tmp_path):
 
 def test_a_huge_kernel_is_not_cut_into_thousands_of_tiles():
     net = Net(13)
-    model = net.model(net.op("Conv", net.input([1, 1, 120, 120]), net.random(1, 1, 120, 120)))
+    model = net.model(net.op("Conv", net.input([1, 1, 120, 120]), net.random(1, 1, 120, 120), pads=[1] * 4))
     assert [ops(form).count("Conv") for _, form in every_form("windows", model)] == [64, 16]
