@@ -1,4 +1,4 @@
-"""A MatMul's weights get the rank of its input, become a plain matrix, or come second: targets differ in what they want."""
+"""Other forms of a MatMul with weights: of the input's rank, as a plain matrix, or as the second operand."""
 
 from math import prod
 
