@@ -1,5 +1,6 @@
 """What prepfold knows of a vendor's compiler, what it gives one, and what it gets back."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -59,6 +60,16 @@ class ToolchainRun:
                 yield {
                     name: x if shape is None or x.size != prod(shape) else x.reshape(shape) for name, x, shape in found
                 }
+
+
+def announced(key: str, log: str) -> str | None:
+    """What an adapter has printed as `prepfold: KEY VALUE`."""
+    found = re.search(rf"prepfold: {key} (.+)", log)
+    return found[1].strip() if found else None
+
+
+def first_complaint(said: Sequence[str]) -> str:
+    return said[0].strip(" .")[:300] if said else "it gives no reason"
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,12 @@ class ModelSpec(Frozen):
     def stages(self) -> list[tuple[int, Port, Description]]:
         return [(number, port, port.stage) for number, port in enumerate(self.ports) if port.stage]
 
+    def artifact_name(self, suffix: str) -> str:
+        return self.artifact or self.model.stem + suffix
+
+    def script_command(self, suffix: str) -> tuple[str, str]:
+        return "python", str(self.file or self.model.stem + suffix)
+
 
 @dataclass(frozen=True)
 class Checking:

@@ -43,7 +43,7 @@ def _write(spec: ModelSpec) -> Settings:
         ranges=plain_ranges(spec.plan.ranges),
         artifact=artifact_name(spec),
     )
-    command = ("python", str(spec.file or f"{spec.model.stem}.nncase.py"))
+    command = spec.script_command(".nncase.py")
     notes = (NEEDS_CALIBRATION,)
     return Settings(vendor="nncase", fields=options, text=text, command=command, notes=notes)
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from prepfold.results import CompiledLayer, CompilerReport
-from prepfold.vendors.backend import Backend, CompileJob
+from prepfold.vendors.backend import Backend, CompileJob, announced, first_complaint
 from prepfold.vendors.spec import ModelSpec
 
 _LAYER = re.compile(r"^prepfold: layer (\w+) (\w+)", re.MULTILINE)
@@ -13,7 +13,7 @@ _HEADER, _SIZE_IN_MODULE = 32, 32
 
 
 def artifact_name(spec: ModelSpec) -> str:
-    return spec.artifact or f"{spec.model.stem}.kmodel"
+    return spec.artifact_name(".kmodel")
 
 
 def _read(job: CompileJob, log: str) -> CompilerReport:
@@ -21,13 +21,12 @@ def _read(job: CompileJob, log: str) -> CompilerReport:
     layers = tuple(
         CompiledLayer(name="", op_type=op, device=at, cycles=0, traffic_kb=0) for at, op in _LAYER.findall(log)
     )
-    version, said = re.search(r"prepfold: version (\S+)", log), _COMPLAINT.findall(log)
     moved = sum(map(int, re.findall(r"prepfold: traffic (\d+)", log)))
     return CompilerReport(
         tool=BACKEND.name,
-        version=version and version[1],
+        version=announced("version", log),
         built=True,
-        error=said[0].strip(" .")[:300] if said else "it gives no reason",
+        error=first_complaint(_COMPLAINT.findall(log)),
         layers=layers,
         input_bytes={},
         estimates={"traffic_kb": moved // 1024} if moved else {},

@@ -7,7 +7,7 @@ from pathlib import Path
 from prepfold.io.templates import rendered
 from prepfold.results import CompiledLayer, CompilerReport, Settings
 from prepfold.targets.files import Chip
-from prepfold.vendors.backend import Backend, CompileJob
+from prepfold.vendors.backend import Backend, CompileJob, announced
 from prepfold.vendors.base import CalibrationFormat, Vendor
 from prepfold.vendors.spec import ModelSpec
 from prepfold.vendors.stages import NEEDS_CALIBRATION, require
@@ -35,7 +35,7 @@ def _write(spec: ModelSpec) -> Settings:
         inputs=[port.name for port in spec.ports],
         artifact=_artifact(spec),
     )
-    command = ("python", str(spec.file or f"{spec.model.stem}.qnn.py"))
+    command = spec.script_command(".qnn.py")
     return Settings(vendor="qnn", fields={"soc_model": soc}, text=text, command=command, notes=tuple(notes))
 
 
@@ -45,17 +45,16 @@ def _usual_source(chip: Chip | None) -> dict[str, str]:
 
 
 def _artifact(spec: ModelSpec) -> str:
-    return spec.artifact or f"{spec.model.stem}.bin"
+    return spec.artifact_name(".bin")
 
 
 def _read(job: CompileJob, log: str) -> CompilerReport:
-    version, placement = (re.search(rf"^prepfold: {key} (.+)", log, re.M) for key in ("version", "placement"))
-    rows = json.loads(placement[1]) if placement else []
+    rows = json.loads(announced("placement", log) or "[]")
     layers = tuple(CompiledLayer(name=name, op_type=op, device=at, cycles=0, traffic_kb=0) for name, op, at in rows)
     said = list(dict.fromkeys(each.strip(" .") for each in _COMPLAINT.findall(log)))
     error = "; ".join(each[:200] for each in (said[:1] + said[1:][-1:])) or "it gives no reason"
     return CompilerReport(
-        tool=_BACKEND.name, version=version and version[1], built=True, error=error, layers=layers, input_bytes={}
+        tool=_BACKEND.name, version=announced("version", log), built=True, error=error, layers=layers, input_bytes={}
     )
 
 

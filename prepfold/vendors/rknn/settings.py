@@ -70,7 +70,7 @@ def write(spec: ModelSpec) -> Settings:
         auto_hybrid=calibrator == AUTO_HYBRID,
         artifact=artifact_name(spec),
     )
-    command = ("python", str(spec.file or f"{spec.model.stem}.rknn.py"))
+    command = spec.script_command(".rknn.py")
     fields = {**config, "input_formats": formats}
     return Settings(vendor="rknn", fields=fields, text=text, command=command, notes=tuple(notes))
 
@@ -81,7 +81,7 @@ def _ranges(plan: Plan) -> dict[str, tuple[float, ...]]:
 
 
 def artifact_name(spec: ModelSpec) -> str:
-    return spec.artifact or f"{spec.model.stem}.rknn"
+    return spec.artifact_name(".rknn")
 
 
 def _values(port: Port) -> tuple[list[float], list[float]]:

@@ -6,7 +6,7 @@ import struct
 from pathlib import Path
 
 from prepfold.results import CompiledLayer, CompilerReport
-from prepfold.vendors.backend import Backend, CompileJob
+from prepfold.vendors.backend import Backend, CompileJob, announced, first_complaint
 from prepfold.vendors.sophgo.settings import artifact_name, padded
 
 _LAYER = re.compile(r"^prepfold: layer (?P<device>\w+) (?P<op>\w+) (?P<name>.*)", re.MULTILINE)
@@ -25,15 +25,11 @@ def _read(job: CompileJob, log: str) -> CompilerReport:
         CompiledLayer(name=r["name"], op_type=r["op"], device=r["device"], cycles=0, traffic_kb=0) for r in rows
     )
     cycles, moved = (sum(map(int, re.findall(rf"\b(?:{key}):(\d+)", log))) for key in ("total_cycle", "S2L|L2S|S2S"))
-    version, said = (
-        re.search(r"prepfold: version (\S+)", log),
-        _COMPLAINT.findall(log) or re.findall(r"\w+ failed\.", log),
-    )
     return CompilerReport(
         tool=BACKEND.name,
-        version=version and version[1],
+        version=announced("version", log),
         built=True,
-        error=said[0].strip(" .")[:300] if said else "it gives no reason",
+        error=first_complaint(_COMPLAINT.findall(log) or re.findall(r"\w+ failed\.", log)),
         layers=layers,
         input_bytes={},
         estimates={"cycles": cycles, "traffic_kb": moved // 1024} if cycles else {},

@@ -51,12 +51,12 @@ def write(spec: ModelSpec) -> Settings:
         binary="model.cvimodel" if _is_small(chip) else "model.bmodel",
         artifact=artifact_name(spec),
     )
-    command = ("python", str(spec.file or f"{spec.model.stem}.sophgo.py"))
+    command = spec.script_command(".sophgo.py")
     return Settings(vendor="sophgo", fields=transform | deploy, text=text, command=command, notes=tuple(notes))
 
 
 def artifact_name(spec: ModelSpec) -> str:
-    return spec.artifact or spec.model.stem + (".cvimodel" if _is_small(spec.chip or _DEFAULT) else ".bmodel")
+    return spec.artifact_name(".cvimodel" if _is_small(spec.chip or _DEFAULT) else ".bmodel")
 
 
 def simulate(frame: Array, d: Description, chip: Chip) -> Array:
