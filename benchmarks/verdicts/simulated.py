@@ -101,8 +101,11 @@ LIMITS = {
     "Mul that stretches": Case("Mul", [1, 8, 1, 1], [np.ones((1, 1, 2, 3), np.float32)], {}),
     "Add that stretches": Case("Add", [1, 8, 1, 1], [np.ones((1, 1, 2, 3), np.float32)], {}),
     "MatMul by constant of rank 4": Case("MatMul", [1, 4, 8, 8], [np.eye(8, 12, dtype=np.float32)[None, None]], {}),
-    **{f"MatMul of {n} narrow rows": Case("MatMul", [1, 8, n, 2], [np.eye(2, 3, dtype=np.float32)], {}) for n in (7, 8)},
+    **{
+        f"MatMul of {n} narrow rows": Case("MatMul", [1, 8, n, 2], [np.eye(2, 3, dtype=np.float32)], {}) for n in (7, 8)
+    },
     **{f"Resize of {n} rows cubic": _resize((n, 10), (2 * n + 1, 10), "cubic", "half_pixel") for n in (2, 8)},
+    **{f"Resize by {n}": _resize((5, 3), (5 * n, 3 * n), "linear", "half_pixel") for n in (8, 16)},
     "Resize of a pixel": _resize((1, 1), (4, 4), "nearest", "asymmetric"),
     "Resize of a row": _resize((1, 8), (5, 8), "linear", "align_corners"),
     "Resize of two columns": _resize((9, 2), (9, 3), "linear", "pytorch_half_pixel"),
