@@ -106,6 +106,7 @@ LIMITS = {
     },
     **{f"Resize of {n} rows cubic": _resize((n, 10), (2 * n + 1, 10), "cubic", "half_pixel") for n in (2, 8)},
     **{f"Resize by {n}": _resize((5, 3), (5 * n, 3 * n), "linear", "half_pixel") for n in (8, 16)},
+    **{f"Resize of {n} columns": _resize((2, n), (1, n), "nearest", "asymmetric") for n in (1024, 8192)},
     "Resize of a pixel": _resize((1, 1), (4, 4), "nearest", "asymmetric"),
     "Resize of a row": _resize((1, 8), (5, 8), "linear", "align_corners"),
     "Resize of two columns": _resize((9, 2), (9, 3), "linear", "pytorch_half_pixel"),
