@@ -24,7 +24,7 @@ from benchmarks.accuracy._subjects import Subject
 from benchmarks.detections import open_session
 from prepfold.vendors.registry import model_suffix, read_target
 
-SECONDS = 3600
+SECONDS = 7200  # BM1684X's simulator takes 25 s for each of 200 pictures.
 BUILD = """
 import atexit, pathlib, runpy, sys
 peak, status = pathlib.Path(sys.argv.pop(1)), pathlib.Path("/proc/self/status")
