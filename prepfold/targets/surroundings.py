@@ -1,11 +1,12 @@
 """Traits that look beyond one node, for the patterns that a compiler's optimizer matches."""
 
 from prepfold.graph import Graph, Node
-from prepfold.graph.ops import ARITHMETIC, MATMULS, NO_OPS, RESHAPING, VIEWS
+from prepfold.graph.ops import ARITHMETIC, MATMULS, NO_OPS, RESHAPING, UNARY, VIEWS
 from prepfold.graph.parameters import slice_bounds
 from prepfold.graph.patterns import has_float_weights, steering_inputs
 
-_ACTIVATION = ("Conv", "Relu", "LeakyRelu", "Clip", "BatchNormalization", *ARITHMETIC)
+_RAMPS = ("Relu", "LeakyRelu", "PRelu", "Clip", "BatchNormalization")
+_ACTIVATION = ("Conv", *_RAMPS, *ARITHMETIC)
 
 
 class Surroundings:
@@ -73,6 +74,25 @@ class Surroundings:
             node = maker
         return False
 
+    @property
+    def behind_dense(self) -> bool:
+        """But for an activation, it alone reads a Conv without groups."""
+        graph, name = self._graph, self._node.input(0)
+        while (maker := graph.producers.get(name)) and graph.sole_consumer(name):
+            if not self._is_ramp(maker):
+                return maker.kind == "Conv" and maker.attrs.get("group", 1) == 1
+            name = min(maker.inputs, key=graph.is_constant)
+        return False
+
+    @property
+    def before_pointwise(self) -> bool:
+        """But for an activation, its readers all work value by value: a Sigmoid, say, or a sum of two maps."""
+        graph, name = self._graph, self._node.output
+        while (reader := graph.sole_consumer(name)) and self._is_ramp(reader):
+            name = reader.output
+        kinds = {reader.kind for reader in graph.consumers[name]}
+        return bool(kinds) and kinds <= {*UNARY, *ARITHMETIC}
+
     def comes_from(self, op: str, *past: str) -> bool:
         """An input is made by `op`, with nothing but the ops `past` in between."""
         return any(self._path_from(name, op, past) for name in self._node.inputs)
@@ -103,6 +123,12 @@ class Surroundings:
             "output": last.output in graph.results,
         }
         return [word for word, holds in words.items() if holds]
+
+    def _is_ramp(self, node: Node) -> bool:
+        """A Conv can do it to its own result, with a few numbers for each channel."""
+        constants = [value for name in node.inputs if (value := self._graph.value(name)) is not None]
+        by_channel = any(set(each.shape[-2:]) <= {1} for each in constants)
+        return node.kind in _RAMPS or (node.kind in ARITHMETIC and by_channel)
 
     def _readers(self, name: str, *ops: str) -> list[Node]:
         return [node for node in self._graph.consumers[name] if node.kind in ops]

@@ -168,3 +168,28 @@ def test_a_map_gets_the_full_size_where_the_k230_would_fuse_it(between, shape):
     x = net.op(between, net.conv(net.input([1, 3, 8, 6]), 3, 4))
     model = legalized(net.model(net.op("Mul", x, net.random(1, 1, 8, 1))), noise(1, 3, 8, 6), target="k230").model
     assert [each.dims for each in model.graph.initializer if each.name in model.graph.node[-1].input] == [shape]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "kernel"),
+    [("Relu", "Sigmoid", 5), ("Relu", "HardSwish", 5), ("Relu", "Relu", 3), ("HardSwish", "HardSwish", 3)],
+)
+def test_a_depthwise_conv_gets_a_wider_kernel_where_nncase_would_abort(before, after, kernel):
+    net = Net(17)
+    x = net.op(before, net.conv(net.input([1, 3, 8, 6]), 3, 4))
+    model = net.model(net.op(after, net.op("Conv", x, net.random(4, 1, 3, 3), group=4, pads=[1] * 4, strides=[2, 2])))
+    weights = legalized(model, noise(1, 3, 8, 6), target="k230").model.graph.initializer
+    assert [each.dims[2:] for each in weights if each.dims[:2] == [4, 1]] == [[kernel, kernel]]
+
+
+@pytest.mark.slow
+def test_nncase_aborts_on_the_small_depthwise_conv_and_builds_the_wider_one():
+    net, python = Net(17), toolchain("k230")
+    x = net.op("Conv", net.conv(net.input([1, 3, 32, 48]), 3, 8), net.random(8, 1, 3, 3), group=8, pads=[1] * 4)
+    model = net.model(net.conv(net.op("HardSwish", x), 8, 4))
+    with toolchains.Compiler(python, "k230", seconds=120) as compiler:
+        samples = [{model.graph.input[0].name: noise(1, 3, 32, 48)}]
+        assert "SIGABRT" in compiler.simulate(infer(from_proto(model)), samples, []).report.error
+    result = prepfold.build(model, "m.kmodel", target="k230", tune=False, toolchain=python, **OPTIONS)
+    assert (result.passed, result.cpu_layers) == (True, ())
+    assert result.accuracy.outputs[0].snr_db > 25

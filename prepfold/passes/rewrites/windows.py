@@ -61,8 +61,8 @@ class Windows(Cure):
             yield from (partial(_in_tiles, node=node, windows=windows, limit=limit) for limit in limits)
             if any(each.dilation > 1 for each in windows):
                 yield partial(_undilated, node=node, windows=windows)
-            elif not any(_pads(windows)):
-                yield partial(_padded, node=node)
+            else:
+                yield from (partial(_padded, node=node, windows=windows, margin=margin) for margin in (1, 2))
             return
         if any(each.dilation > 1 for each in windows) or node.attrs.get("auto_pad", "").startswith("SAME"):
             raise Refusal("its windows have gaps, or padding on which runtimes disagree")
@@ -174,11 +174,12 @@ def _undilated(b: Builder, node: Node, windows: list[_Window]) -> str:
     return b.copy(node, node.inputs[0], spread, **settings)
 
 
-def _padded(b: Builder, node: Node) -> str:
+def _padded(b: Builder, node: Node, windows: list[_Window], margin: int) -> str:
     """Zeros round the kernel, and as many round the input."""
     require_finite(b.base, node.inputs[0])
-    weights = np.pad(required_value(b.graph, node.inputs[1]), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    return b.copy(node, node.inputs[0], weights, kernel_shape=list(weights.shape[2:]), pads=[1] * 4, auto_pad=None)
+    weights = np.pad(required_value(b.graph, node.inputs[1]), [(0, 0), (0, 0), (margin, margin), (margin, margin)])
+    pads = [each + margin for each in _pads(windows)]
+    return b.copy(node, node.inputs[0], weights, kernel_shape=list(weights.shape[2:]), pads=pads, auto_pad=None)
 
 
 def _in_tiles(b: Builder, node: Node, windows: list[_Window], limit: int) -> str:

@@ -341,5 +341,5 @@ def test_what_stays_gets_advice(tmp_path):
 
 def test_a_huge_kernel_is_not_cut_into_thousands_of_tiles():
     net = Net(13)
-    model = net.model(net.op("Conv", net.input([1, 1, 120, 120]), net.random(1, 1, 120, 120), pads=[1] * 4))
-    assert [ops(form).count("Conv") for _, form in every_form("windows", model)] == [64, 16]
+    model = net.model(net.op("Conv", net.input([1, 1, 120, 120]), net.random(1, 1, 120, 120)))
+    assert [ops(form).count("Conv") for _, form in every_form("windows", model)] == [64, 16, 1, 1]
