@@ -85,6 +85,7 @@ class QuantizedGraph:
     def tensors(self) -> list[str]:
         """Those that are rounded, each to a grid of its own."""
         made = [name for step in self.steps if step.work for name in step.outputs]
+        made = [name for name in made if not self._is_read_in_floats(name)]
         if self.scheme.wide_ends:
             made = [name for name in made if name in self.before_weights]
         return [name for name in (*self.graph.inputs, *made) if self.graph.is_float(name)]
@@ -168,6 +169,10 @@ class QuantizedGraph:
         body = Block(step.nodes, (*step.inputs, *weights), step.outputs)
         types = ChainMap(weights, graph.types)  # type: ignore[arg-type]
         return replace(self._bare, body=body, constants=constants, types=types)
+
+    def _is_read_in_floats(self, name: str) -> bool:
+        readers = self.graph.consumers[name]
+        return bool(readers) and all(each.kind in self.scheme.reads_floats for each in readers)
 
     @cached_property
     def _bare(self) -> Graph:

@@ -38,7 +38,7 @@ _SCHEMA: dict[str, Any] = {
     "int8": {
         **dict.fromkeys(("symmetric", "symmetric_weights", "per_channel", "fuses_attention", "wide_ends"), bool),
         **dict.fromkeys(("unsigned", "has_gelu"), bool),
-        **dict.fromkeys(("fused", "shares_scale", "by_extremes", "source"), str),
+        **dict.fromkeys(("fused", "shares_scale", "reads_floats", "by_extremes", "source"), str),
         **{key: {"*": _NUMBER} for key in ("saturates", "calibrators")},
         "wide": {"all", "tensors", "none"},
     },

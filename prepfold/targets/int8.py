@@ -24,6 +24,8 @@ class Scheme(Frozen):
     """An activation of several nodes is one `table`, is `fused` with the layer in front, or stays separate `nodes`."""
     shares_scale: tuple[str, ...] = ("MaxPool",)
     """Ops whose result keeps their input's grid, besides those that only rearrange it."""
+    reads_floats: tuple[str, ...] = ()
+    """Ops that run in floats, so that a tensor which only they read is not rounded."""
     saturates: Mapping[str, float] = field(default_factory=dict)
     """Ops whose input's range is cut off at this magnitude."""
     fuses_attention: bool = False

@@ -55,7 +55,7 @@ def _scheme(table: Mapping[str, Any], sources: Mapping[str, Source]) -> Scheme:
     if "source" in table and table["source"] not in sources:
         raise unknown_name("source in [int8]:", table["source"], sources)
     read = {
-        **{key: _ops(table[key]) for key in ("fused", "shares_scale") if key in table},
+        **{key: _ops(table[key]) for key in ("fused", "shares_scale", "reads_floats") if key in table},
         "saturates": {_spelt(op): limit for op, limit in table.get("saturates", {}).items()},
         "source": sources.get(table.get("source", "")),
     }

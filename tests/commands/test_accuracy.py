@@ -164,6 +164,8 @@ def test_a_quantized_model_is_refused():
         *(thorough("rk3588", name) for name in ("FastestDet", "nanodet_m_320", "yolox_nano_decoded")),
         *(thorough("rk3588", name) for name in ("retinaface_640x640_opt", "depth_anything", "upernet")),
         *(("horizon-x5", name) for name in ("yunet_s_320_320", "upernet")),
+        *((chip, "segformer") for chip in ("cv181x", "sm8650", "k230")),
+        *(thorough(chip, "yolox_nano_decoded") for chip in ("cv181x", "bm1684x", "sm8650", "qcs6490", "k230")),
     ],
 )
 def test_it_is_within_3_db_of_the_vendors_simulator(corpus, target, name):
