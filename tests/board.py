@@ -38,7 +38,7 @@ def compiler_for(machine):
 def _static_objects(machine, vendor):
     """The same for every model."""
     folder = Path(_OBJECTS.name, f"{machine}-{vendor}")
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)  # A test that was skipped leaves it behind.
     sources = [*LIBRARY.glob("*.c"), ROOT / "prepfold" / "vendors" / vendor / "chip.c", STAND_INS / f"{vendor}.c"]
     subprocess.run([*compiler_for(machine), "-I", LIBRARY, "-c", *sources], check=True, cwd=folder)
     return list(folder.glob("*.o"))
