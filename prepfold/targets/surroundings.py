@@ -4,6 +4,7 @@ from prepfold.graph import Graph, Node
 from prepfold.graph.ops import ARITHMETIC, MATMULS, NO_OPS, RESHAPING, UNARY, VIEWS
 from prepfold.graph.parameters import slice_bounds
 from prepfold.graph.patterns import has_float_weights, steering_inputs
+from prepfold.targets.cost import is_dense_conv
 
 _RAMPS = ("Relu", "LeakyRelu", "PRelu", "Clip", "BatchNormalization")
 _ACTIVATION = ("Conv", *_RAMPS, *ARITHMETIC)
@@ -80,7 +81,7 @@ class Surroundings:
         graph, name = self._graph, self._node.input(0)
         while (maker := graph.producers.get(name)) and graph.sole_consumer(name):
             if not self._is_ramp(maker):
-                return maker.kind == "Conv" and maker.attrs.get("group", 1) == 1
+                return is_dense_conv(maker)
             name = min(maker.inputs, key=graph.is_constant)
         return False
 
